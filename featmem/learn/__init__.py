@@ -1,0 +1,1 @@
+"""Features in, models and metrics out. Nothing here knows of files or keys."""

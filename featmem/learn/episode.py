@@ -1,0 +1,42 @@
+"""Everything that a learner is given."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+UNKNOWN = -1
+"""The target of a finding about which a record says nothing."""
+
+
+class Features(Protocol):
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of one feature: (values,) for a vector, (channels, rows, columns) for a map."""
+
+    def take(self, rows: NDArray[np.intp]) -> NDArray[np.float16]:
+        """These rows, in this order. A call can cost a pass over the whole memory."""
+
+
+@dataclass(frozen=True)
+class Episode:
+    features: Features
+    """All labelled training records that have a feature, in an effectively random order."""
+    classes: tuple[str, ...]
+    """Sorted by name. Classes can appear anywhere, and disappear, between episodes."""
+    targets: NDArray[Any]
+    """int64 (n,) indices into `classes`, or int8 (n, classes) of 1, 0 and `UNKNOWN`."""
+    new: NDArray[np.bool_]
+    """The records that are learned for the first time."""
+    patients: NDArray[np.uint64]
+    """A keyed hash of each record's patient."""
+    summaries: Mapping[tuple[str, int], bytes]
+    """The statistics of dropped records, by class name and shard."""
+    ram_budget: int = 2**30
+    """The bytes of features to hold at once. A larger memory is streamed."""
+
+    @property
+    def multi_label(self) -> bool:
+        return self.targets.ndim == 2

@@ -1,0 +1,89 @@
+"""What a user can choose about one update."""
+
+import math
+import re
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any, Self
+
+from featmem.errors import UsageError
+
+LEARNERS = ("transformer", "branch", "ridge")
+BRANCH_PARTS = ("auxiliary", "old-objective", "distillation", "expansion", "margin")
+SWITCHES = (*BRANCH_PARTS, "statistics")
+BASE_LAYERS = 2
+"""The depth of a feature transformer that has not grown."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    learner: str = "transformer"
+    seed: int = 0
+    keep: str | None = None
+    """Records to keep of each class: a number ("20") or a share ("25%"). None keeps all."""
+    grow: int = 0
+    """Layers to stack on the frozen transformer in this episode."""
+    max_layers: int = 10
+    """The depth at which the transformer stops growing and adapts instead."""
+    compact: bool = False
+    """Distil the transformer's stack into a short one in this update."""
+    without: tuple[str, ...] = ()
+    """Parts to switch off, for ablations: any of `SWITCHES`."""
+    epochs: int | None = None
+    """None chooses by the number of records. Ridge has no epochs."""
+
+    def __post_init__(self) -> None:
+        if self.learner not in LEARNERS:
+            raise UsageError(
+                f"There is no learner {self.learner!r}. Choose from: {', '.join(LEARNERS)}."
+            )
+        _check_whole("--seed", self.seed, 0, 2**63 - 1)
+        _check_whole("--grow", self.grow, 0, 2)
+        _check_whole("--max-layers", self.max_layers, BASE_LAYERS, 1000)
+        if self.epochs is not None:
+            _check_whole("--epochs", self.epochs, 1, 100_000)
+        if self.keep is not None and not _is_keep(self.keep):
+            raise UsageError(
+                f"--keep cannot be {self.keep!r}. Give the records to keep of each class as "
+                "text: a number from 1, such as '20', or a share up to 100%, such as '25%'."
+            )
+        if (self.grow or self.compact) and self.learner != "transformer":
+            raise UsageError(
+                "--grow and --compact change the transformer's layers. "
+                "Leave them out, or use --learner transformer."
+            )
+        for switch in self.without:
+            if switch not in SWITCHES:
+                raise UsageError(
+                    f"--without does not know {switch!r}. Choose from: {', '.join(SWITCHES)}."
+                )
+            if switch in BRANCH_PARTS and self.learner != "branch":
+                raise UsageError(
+                    f"--without {switch} names a part of branch expansion. "
+                    "Leave it out, or use --learner branch."
+                )
+
+    def quota(self, seen: int) -> int:
+        """How many records to keep of a class of which `seen` were ever learned."""
+        if self.keep is None:
+            return seen
+        if self.keep.endswith("%"):
+            return math.ceil(Fraction(self.keep[:-1]) * seen / 100)
+        return int(self.keep)
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> Self:
+        return cls(**(fields | {"without": tuple(fields.get("without", ()))}))
+
+
+def _check_whole(option: str, value: object, least: int, most: int) -> None:
+    if not isinstance(value, int) or not least <= value <= most:
+        raise UsageError(f"{option} cannot be {value!r}. Give a whole number, {least} to {most}.")
+
+
+def _is_keep(text: object) -> bool:
+    if not isinstance(text, str):
+        return False
+    if re.fullmatch(r"[0-9]{1,3}(\.[0-9]{1,9})?%", text):
+        return 0 < float(text[:-1]) <= 100
+    return re.fullmatch(r"[0-9]{1,12}", text) is not None and int(text) > 0
