@@ -1,0 +1,69 @@
+"""The keys by which a label sheet may name an image, each in one normal form.
+
+A memory keeps one keyed digest for each kind and never the text, so neither the kinds nor their
+normal forms can change without cutting stored records off from later sheets.
+"""
+
+import re
+import unicodedata
+from pathlib import PurePosixPath
+
+# The last 1 to 4 folders of a path. A digest cannot be cut, so each length needs its own.
+TAIL_KINDS = ("tail1", "tail2", "tail3", "tail4")
+UID_KINDS = ("sop", "series", "study")
+KEY_KINDS = ("name", "stem", "folder", "rooted", *TAIL_KINDS, *UID_KINDS, "accession", "patient")
+
+# Only these count as extensions: a file named by its UID has dots, but no extension.
+_EXTENSIONS = re.compile(r"(?<=.)\.(?:dcm|dicom|dic|ima|img|png|jpe?g|jpe|jfif|jp2|tiff?|bmp)$")
+
+
+def image_keys(
+    relative: PurePosixPath,
+    *,
+    root: str = "",
+    sop: str = "",
+    series: str = "",
+    study: str = "",
+    accession: str = "",
+    patient: str = "",
+) -> dict[str, str]:
+    """The key text for each kind that an image has.
+
+    `relative` is its path below PATH, and `root` the name of the folder PATH itself, which tells
+    the rows `train/1.png` and `test/1.png` apart when PATH is `train`.
+    """
+    *folders, name = path_key(str(relative)).split("/")
+    keys = {"name": name, "stem": stem_of(name), "folder": folder_key(folders)}
+    if root:
+        keys["rooted"] = folder_key([path_key(root), *folders])
+    for depth, kind in enumerate(TAIL_KINDS[: len(folders)], start=1):
+        keys[kind] = folder_key(folders[-depth:])
+    ids = {"sop": sop, "series": series, "study": study, "accession": accession, "patient": patient}
+    keys.update((kind, id_key(text)) for kind, text in ids.items())
+    return {kind: text for kind, text in keys.items() if text}
+
+
+def id_key(text: str) -> str:
+    """An identifier without padding, letter case or a choice of Unicode form."""
+    return unicodedata.normalize("NFC", text.strip("\0").strip().casefold())
+
+
+def path_key(text: str) -> str:
+    """A path from any system as `folder/name`, without `.`, `..` or a leading slash."""
+    parts: list[str] = []
+    for part in id_key(text).replace("\\", "/").split("/"):
+        if part == "..":
+            del parts[-1:]
+        elif part not in ("", "."):
+            parts.append(part.strip())
+    return "/".join(parts)
+
+
+def stem_of(name: str) -> str:
+    """A normalised file name without its image extension."""
+    return _EXTENSIONS.sub("", name)
+
+
+def folder_key(folders: list[str]) -> str:
+    """The text for a run of folders; no folder at all is a key too."""
+    return "/".join(folders) or "."

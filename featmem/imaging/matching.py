@@ -1,0 +1,155 @@
+"""Matches images to the entries of a label sheet by keyed digests, so that no file is needed."""
+
+import re
+from collections.abc import Collection, Iterable, Mapping
+
+from featmem.errors import InputError
+from featmem.imaging.keys import UID_KINDS
+from featmem.imaging.matching_paths import Digest, Fit, PathIndex
+from featmem.imaging.sheet import Entry, Sheet
+from featmem.imaging.sheet_columns import KeyRole
+
+_UID = re.compile(r"[012](?:\.\d+){3,}")
+_LISTED = 5
+
+# What a column can hold, most specific first: for a value shaped like a UID, and for any other.
+_KINDS: dict[KeyRole, tuple[tuple[str, ...], tuple[str, ...]]] = {
+    "file": (("file", "sop"), ("file",)),
+    "sop": (("sop", "file"), ("sop",)),
+    "series": (("file", "series"), ("series",)),
+    "study": (("file", "study"), ("study", "accession")),
+    "accession": (("accession",), ("accession",)),
+    "patient": (("patient",), ("patient",)),
+    "rsna": (("file", "patient"), ("file", "patient")),
+    "any": (("file", *UID_KINDS), ("file", *UID_KINDS, "accession", "patient")),
+}
+_MOST_SPECIFIC_FIRST = ("sop", "file", "series", "study", "accession", "patient")
+# Unlike UIDs, these can equal each other by chance, so one column holds only one of them.
+_PLAIN_KINDS = {"file": "file names", "accession": "accession numbers", "patient": "patient ids"}
+
+
+class Matcher:
+    """Finds each image's entry. Call `check` with all images, then `match` for each.
+
+    `digest(kind, text)` is the memory's keyed hash. In an image's keys, 0 means "no such key".
+    """
+
+    def __init__(self, sheet: Sheet, digest: Digest) -> None:
+        self._sheet = sheet
+        self._paths = PathIndex(digest)
+        self._ids: dict[str, dict[int, str]] = {}
+        self._best_fit: dict[str, Fit] = {}
+        self._plain_kinds = set(_PLAIN_KINDS)
+        self._used: set[str] = set()
+        for_uids, for_others = _KINDS[sheet.key_role]
+        for key in sheet.entries:
+            for kind in for_uids if _UID.fullmatch(key) else for_others:
+                if kind == "file":
+                    self._paths.add(key)
+                else:
+                    self._ids.setdefault(kind, {})[digest(kind, key)] = key
+
+    def wanted(self) -> Mapping[str, Collection[int]]:
+        """Digests by kind. An image that has none of them matches no row."""
+        wanted: dict[str, Collection[int]] = {kind: ids.keys() for kind, ids in self._ids.items()}
+        if self._paths.stems:
+            wanted["stem"] = self._paths.stems
+        return wanted
+
+    def check(self, images: Iterable[tuple[str, Mapping[str, int]]]) -> None:
+        """Raises `InputError` if a row could mean several files, or a file several rows.
+
+        `images` has a display name and the digests for each file: once, whatever its frames.
+        """
+        files_of: dict[str, list[str]] = {}
+        undecided = []
+        for name, keys in images:
+            rows, fit = self._paths.find(keys)
+            self._settle_kind(self._hits(keys, rows))
+            if len(rows) > 1:
+                undecided.append((name, rows, fit))
+            for key in rows:
+                best = self._best_fit.get(key)
+                if best is None or fit > best:
+                    self._best_fit[key], files_of[key] = fit, [name]
+                elif fit == best:
+                    files_of[key].append(name)
+        # A UID names the same thing wherever a file of that name lies.
+        shared = [k for k, names in files_of.items() if len(names) > 1 and not _UID.fullmatch(k)]
+        if shared:
+            raise self._shared_name(shared, files_of[shared[0]])
+        for name, rows, fit in undecided:
+            if not self._agree(rows := self._not_taken(rows, fit)):
+                raise self._rival_rows(name, rows)
+
+    def match(self, keys: Mapping[str, int]) -> Entry | None:
+        """The entry of an image's most specific key, if the sheet has one."""
+        rows = self._not_taken(*self._paths.find(keys))
+        hits = self._hits(keys, rows if self._agree(rows) else [])
+        self._settle_kind(hits)
+        if not hits:
+            return None
+        # A study's row has found its study, even where an image's own row overrides it.
+        self._used.update(hits.values(), rows if "file" in hits else ())
+        return self._sheet.entries[next(hits[k] for k in _MOST_SPECIFIC_FIRST if k in hits)]
+
+    def unmatched_rows(self) -> list[int]:
+        """The lines that no call of `match` has used."""
+        entries = self._sheet.entries
+        unused = (line for key in entries if key not in self._used for line in entries[key].rows)
+        return sorted([*unused, *self._sheet.keyless])
+
+    def _hits(self, keys: Mapping[str, int], rows: list[str]) -> dict[str, str]:
+        """The sheet's key that an image matches, by kind."""
+        hits = {"file": rows[0]} if rows else {}
+        for kind, ids in self._ids.items():
+            if key := ids.get(keys.get(kind, 0)):
+                hits[kind] = key
+        return hits
+
+    def _not_taken(self, rows: list[str], fit: Fit) -> list[str]:
+        """Leaves out the rows that fit another file better."""
+        return [key for key in rows if fit >= self._best_fit.get(key, fit)]
+
+    def _agree(self, rows: list[str]) -> bool:
+        if len(rows) < 2:
+            return True
+        entries = (self._sheet.entries[key] for key in rows)
+        return len({(entry.labels, entry.patient, entry.split) for entry in entries}) == 1
+
+    def _settle_kind(self, hits: dict[str, str]) -> None:
+        """Narrows down what a column such as `id` holds, and refuses evidence for two kinds."""
+        if self._sheet.key_role != "any":
+            return
+        plain = {k: key for k, key in hits.items() if k in _PLAIN_KINDS and not _UID.fullmatch(key)}
+        if not plain:
+            return
+        if self._plain_kinds.isdisjoint(plain) or len(set(plain.values())) > 1:
+            settled = self._plain_kinds if self._plain_kinds.isdisjoint(plain) else ()
+            kinds = [words for k, words in _PLAIN_KINDS.items() if k in plain or k in settled]
+            raise InputError(
+                f"Label sheet {self._sheet.name}: column {self._sheet.key_column!r} matches both "
+                f"{' and '.join(kinds)}. Rename it to 'file', 'accession' or 'patient'."
+            )
+        self._plain_kinds &= plain.keys()
+
+    def _shared_name(self, shared: list[str], files: list[str]) -> InputError:
+        others = f" {len(shared) - 1:,} more rows are ambiguous too." if len(shared) > 1 else ""
+        return InputError(
+            f"Label sheet {self._sheet.name}: line {self._sheet.entries[shared[0]].rows[0]} could "
+            f"mean any of {len(files):,} images: {_some(files)}.{others} Give each file's whole "
+            "path below PATH in the sheet, or choose a column of UIDs with --key-column."
+        )
+
+    def _rival_rows(self, name: str, rows: list[str]) -> InputError:
+        lines = [str(self._sheet.entries[key].rows[0]) for key in rows]
+        return InputError(
+            f"Label sheet {self._sheet.name}: lines {_some(lines)} disagree, and each could mean "
+            f"{name}. Give as PATH the folder where the sheet's paths start, or remove the rows "
+            "that are about other files."
+        )
+
+
+def _some(items: list[str]) -> str:
+    more = len(items) - _LISTED
+    return ", ".join(items[:_LISTED]) + (f" and {more:,} more" if more > 0 else "")

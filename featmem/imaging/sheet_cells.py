@@ -1,0 +1,182 @@
+"""CSV, TSV and xlsx files as numbered rows of text."""
+
+import csv
+import io
+import itertools
+import re
+import warnings
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import IO, Any
+
+import charset_normalizer
+
+from featmem.errors import InputError
+
+MAX_SHEET_BYTES = 512 * 2**20
+
+Row = tuple[int, list[str]]
+
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
+_SEPARATORS = ",;\t|"
+_SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[,;\t ]*[\r\n]', re.IGNORECASE)
+_ZIP_MAGIC = b"PK\x03\x04"
+_LEGACY_OFFICE_MAGIC = b"\xd0\xcf\x11\xe0"
+_END_MARK = "\ue000"
+_INVISIBLE = "\ufeff\u200b\u200e\u200f\u202a\u202c\x1a"
+_DIGIT_FORMAT = re.compile(r'(?:0|[- ]|\\.|"[^"]*")+')
+_FORMAT_TOKEN = re.compile(r'0|[- ]|\\.|"[^"]*"')
+_EXCEL_DIGITS = 15
+_RESAVE = "Save it as .xlsx or as CSV UTF-8."
+
+
+@dataclass(frozen=True)
+class Table:
+    """One way to read a file: a worksheet, or the text split at one separator.
+
+    `rows` starts from the top at each call, and leaves out empty rows.
+    """
+
+    worksheet: str | None
+    rows: Callable[[], Iterator[Row]]
+
+
+@contextmanager
+def open_tables(path: Path) -> Iterator[list[Table]]:
+    """The tables that a file may hold. Its content decides the format, not its extension."""
+    try:
+        if path.stat().st_size > MAX_SHEET_BYTES:
+            raise _too_large("it is")
+        with path.open("rb") as file:
+            magic = file.peek(4)[:4]
+            if magic == _LEGACY_OFFICE_MAGIC:
+                raise InputError(
+                    "it is a legacy .xls workbook or has a password. "
+                    "Save it as .xlsx without a password, or as CSV UTF-8."
+                )
+            if magic == _ZIP_MAGIC:
+                with warnings.catch_warnings():
+                    # openpyxl warns of styles and extensions that it drops; no value is affected.
+                    warnings.filterwarnings("ignore", module="openpyxl")
+                    yield _worksheets(file)
+            else:
+                yield _text_tables(file.read())
+    except OSError as error:
+        raise InputError(
+            f"it cannot be read ({error.strerror}). Give the path of a CSV, TSV or xlsx file."
+        ) from None
+
+
+def _too_large(subject: str) -> InputError:
+    return InputError(
+        f"{subject} larger than the limit of {MAX_SHEET_BYTES >> 20} MiB. "
+        "Remove the columns that are not needed, or split it."
+    )
+
+
+def _clean(cell: str) -> str:
+    cell = cell.strip()
+    if not cell.isprintable():
+        cell = cell.strip(_INVISIBLE).strip()
+    # ="007" is how exports keep Excel from dropping leading zeros.
+    return cell[2:-1].strip() if cell[:2] == '="' and cell[-1] == '"' else cell
+
+
+def _text_tables(data: bytes) -> list[Table]:
+    decoded = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, threshold=1.0).best()
+    text = "" if decoded is None else str(decoded)
+    if decoded is None or "\0" in text:
+        raise InputError(f"it is not text in UTF-8, UTF-16 or cp1252, nor xlsx. {_RESAVE}")
+    declared = _SEPARATOR_LINE.match(text)
+    separators = declared[1] if declared else _SEPARATORS
+    # A mask in run-length code outgrows the csv module's default of 128 KiB a cell.
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_SHEET_BYTES))
+    encoded = text.encode()
+    return [Table(None, partial(_text_rows, encoded, separator)) for separator in separators]
+
+
+def _text_rows(utf8: bytes, separator: str) -> Iterator[Row]:
+    # StringIO would copy the text at four bytes a character. The csv module's strict mode would
+    # refuse a space after a quote, so an end mark finds the quote that is never closed.
+    lines = io.TextIOWrapper(io.BytesIO(utf8), encoding="utf-8", newline="")
+    reader = csv.reader(
+        itertools.chain(lines, [_END_MARK]), delimiter=separator, skipinitialspace=True
+    )
+    line = 1
+    for cells in reader:
+        if cells and cells[-1].endswith(_END_MARK):
+            if cells == [_END_MARK]:
+                return
+            raise InputError(
+                f'line {line} opens a quote (") that never closes. Remove or close it.'
+            )
+        cells = [_clean(cell) for cell in cells]
+        if any(cells):
+            yield line, cells
+        line = reader.line_num + 1
+
+
+@contextmanager
+def _workbook_errors() -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception:  # openpyxl lets through whatever its ZIP and XML parsers raise.
+        raise InputError(f"it is damaged, or is not an xlsx workbook. {_RESAVE}") from None
+
+
+def _worksheets(file: IO[bytes]) -> list[Table]:
+    import openpyxl
+
+    with _workbook_errors():
+        with zipfile.ZipFile(file) as archive:
+            if sum(member.file_size for member in archive.infolist()) > MAX_SHEET_BYTES:
+                raise _too_large("unpacked, it is")
+        workbook = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
+        return [
+            Table(worksheet.title, partial(_worksheet_rows, worksheet))
+            for worksheet in workbook.worksheets
+            if worksheet.sheet_state == "visible"
+        ]
+
+
+def _worksheet_rows(worksheet: Any) -> Iterator[Row]:
+    with _workbook_errors():
+        worksheet.reset_dimensions()  # Some programs write a wrong size, which would hide rows.
+        for line, row in enumerate(worksheet.iter_rows(), start=1):
+            cells = [_cell_text(cell) for cell in row]
+            if any(cells):
+                yield line, cells
+
+
+def _cell_text(cell: Any) -> str:
+    value = cell.value
+    if value is None:
+        return ""
+    if type(value) not in (int, float) or value % 1:
+        return _clean(str(value))
+    if abs(value) >= 10**_EXCEL_DIGITS:
+        return f"{value:E}"  # Excel has dropped digits; in this form a key is refused.
+    return _as_displayed(int(value), cell.number_format)
+
+
+def _as_displayed(number: int, number_format: str) -> str:
+    """A whole number under a format such as `00000` or `"P"000`, as identifiers are given."""
+    if number < 0 or not _DIGIT_FORMAT.fullmatch(number_format):
+        return str(number)
+    digits = list(str(number))
+    tokens = _FORMAT_TOKEN.findall(number_format)
+    if "0" not in tokens:
+        return str(number)
+    first = tokens.index("0")
+    for place in reversed(range(len(tokens))):
+        if tokens[place] != "0":
+            tokens[place] = tokens[place].removeprefix("\\").strip('"')
+        elif digits:
+            tokens[place] = "".join(digits) if place == first else digits.pop()
+    return "".join(tokens).strip()

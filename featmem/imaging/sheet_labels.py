@@ -1,0 +1,219 @@
+"""What the label cells of a sheet say: one class, a list of findings, or 0/1 columns."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from featmem.errors import InputError
+from featmem.imaging.sheet_columns import Columns, header_key, listing
+from featmem.labels import MAX_CLASSES, Labels, class_key
+
+Cells = tuple[str, ...]
+
+NO_FINDING = "No Finding"
+MULTI_LABEL_REMEDY = (
+    "This memory takes one label an image; several findings need a memory made with "
+    "`featmem init --multi-label`."
+)
+
+_NO_FINDING_KEYS = {"nofinding", "nofindings"}
+_MISSING = {"", "-", "--", "?", "na", "n/a", "n.a.", "nan", "null", "<na>", "#n/a", "#nv"}
+_FORMULA_ERROR = re.compile(r"#[A-Z/0]+[!?]")
+_WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0{1,2}")
+_FLAGS: dict[str, bool | None] = {
+    **dict.fromkeys(["1", "true", "yes", "y", "x", "wahr", "ja", "vrai", "oui", "positive"], True),
+    **dict.fromkeys(["0", "false", "no", "n", "falsch", "nein", "faux", "non", "negative"], False),
+    **dict.fromkeys(["", "-1", "\u22121", "u", "uncertain", "unknown"], None),
+}
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The labels for each distinct run of label cells.
+
+    In a list of findings, `listed` holds them all, and a row denies those that it leaves out.
+    There `No Finding` is still a positive, so that a row with no finding differs from a blank one.
+    """
+
+    labels: Mapping[Cells, Labels]
+    note: str
+    listed: frozenset[str] | None = None
+
+
+def value_of(cell: str) -> str:
+    """A cell without the marks of a spreadsheet: `N/A` is blank, and `1.0` is 1."""
+    if cell.casefold() in _MISSING or _FORMULA_ERROR.fullmatch(cell):
+        return ""
+    whole = _WHOLE_NUMBER.fullmatch(cell)
+    return whole[1] if whole else cell
+
+
+def read_labels(
+    lines: Mapping[Cells, list[int]], columns: Columns, *, multi_label: bool, chosen: bool
+) -> Reading:
+    """Reads the distinct label cells in `lines`. `chosen` says that the user named the columns."""
+    if columns.label is None:
+        return _flag_columns(lines, columns, multi_label, chosen)
+    name = columns.names[columns.label]
+    header = header_key(name)
+    if header == "encodedpixels":
+        return _masks(lines, name, multi_label)
+    values = {value_of(cell).casefold() for (cell,) in lines}
+    holds_classes = header in ("label", "labels", "class", "level", "grade")
+    if values <= _FLAGS.keys() and multi_label and not holds_classes:
+        return _findings(lines, {0: name})
+    if values - {""} == {"0", "1", "-1"} and not holds_classes:
+        return _two_classes(lines, 0, name)
+    return _names(lines, name, multi_label)
+
+
+class _Classes:
+    """Gives each class the first spelling seen."""
+
+    def __init__(self) -> None:
+        self.names: dict[str, str] = {}
+
+    def add(self, name: str) -> str:
+        key = class_key(name)
+        if key not in self.names:
+            if len(self.names) == MAX_CLASSES:
+                raise InputError(
+                    f"it has more than the limit of {MAX_CLASSES:,} classes. "
+                    "Check that --label-column names the right column."
+                )
+            self.names[key] = " ".join(unicodedata.normalize("NFC", name).split())
+        return self.names[key]
+
+
+def _is_no_finding(name: str) -> bool:
+    return header_key(name) in _NO_FINDING_KEYS
+
+
+def _names(lines: Mapping[Cells, list[int]], column: str, multi_label: bool) -> Reading:
+    alone = {class_key(part) for (cell,) in lines for part in cell.split("|")}
+    classes = _Classes()
+    labels = {}
+    for (cell,), where in lines.items():
+        names = frozenset(
+            NO_FINDING if multi_label and _is_no_finding(name) else classes.add(name)
+            for name in _split_list(cell, alone, multi_label)
+        )
+        if len(names) > 1 and not multi_label:
+            raise InputError(
+                f"line {where[0]} has several findings, {cell[:100]!r}. {MULTI_LABEL_REMEDY}"
+            )
+        labels[cell,] = Labels(names)
+    if multi_label:
+        listed = frozenset(classes.names.values())
+        return Reading(labels, f"findings from column {column!r}", listed)
+    return Reading(labels, f"labels from column {column!r}")
+
+
+def _split_list(cell: str, alone: set[str], multi_label: bool) -> list[str]:
+    names = []
+    for part in re.split(r"[|;\n]" if multi_label else r"\|", value_of(cell)):
+        pieces = [piece for piece in re.split(r"[,;\n]", part) if piece.strip()]
+        # "Carcinoma, NOS" is one name. "Mass, Edema" is two, if the sheet has one of them alone.
+        known = [class_key(piece) in alone and not piece.strip().isdigit() for piece in pieces]
+        is_list = any(known) if multi_label else all(known)
+        names += pieces if is_list else [part]
+    return [name for part in names if (name := value_of(part.strip()))]
+
+
+def _masks(lines: Mapping[Cells, list[int]], column: str, multi_label: bool) -> Reading:
+    """SIIM-ACR: a run-length mask shows a pneumothorax, and -1 stands for none."""
+    finding = frozenset({"Pneumothorax"})
+    absent = Labels(negative=finding) if multi_label else Labels(frozenset({NO_FINDING}))
+    meaning = {"": Labels(), "-1": absent}
+    present = Labels(finding)
+    labels = {cells: meaning.get(value_of(cells[0]), present) for cells in lines}
+    return Reading(labels, f"Pneumothorax where column {column!r} holds a mask")
+
+
+def _flag(cell: str) -> bool | None:
+    return _FLAGS[value_of(cell).casefold()]
+
+
+def _flag_columns(
+    lines: Mapping[Cells, list[int]], columns: Columns, multi_label: bool, chosen: bool
+) -> Reading:
+    names = [columns.names[place] for place in columns.flags]
+    flags = {
+        place: name for place, name in enumerate(names) if _holds_flags(lines, place, name, chosen)
+    }
+    if not flags:
+        if names or (columns.patient in (None, columns.key) and columns.split is None):
+            raise InputError(
+                "no header says which column holds the labels. "
+                f"Its columns are {listing(columns.names)}. Choose one with --label-column."
+            )
+        return Reading(dict.fromkeys(lines, Labels()), "no labels")
+    if multi_label:
+        return _findings(lines, flags)
+    if len(flags) == 1:
+        return _two_classes(lines, *flags.popitem())
+    return _one_hot(lines, flags)
+
+
+def _holds_flags(lines: Mapping[Cells, list[int]], place: int, name: str, chosen: bool) -> bool:
+    counts: Counter[str] = Counter()
+    for cells, where in lines.items():
+        counts[cells[place]] += len(where)
+    filled = {cell: count for cell, count in counts.items() if value_of(cell)}
+    strays = {cell for cell in filled if value_of(cell).casefold() not in _FLAGS}
+    # A column of mostly 0 and 1 is a finding with a slip in it, and must not vanish unnoticed.
+    if strays and (chosen or 2 * sum(filled[cell] for cell in strays) < sum(filled.values())):
+        cells, where = next(item for item in lines.items() if item[0][place] in strays)
+        raise InputError(
+            f"line {where[0]} has {cells[place][:40]!r} in column {name!r}, where 1, 0, -1 or a "
+            "blank is expected. Correct it, or name the label columns with --label-column A,B."
+        )
+    return chosen or (bool(filled) and not strays)
+
+
+def _findings(lines: Mapping[Cells, list[int]], flags: dict[int, str]) -> Reading:
+    classes = _Classes()
+    normal = [place for place, name in flags.items() if _is_no_finding(name)]
+    names = {place: classes.add(name) for place, name in flags.items() if place not in normal}
+    shared: dict[Labels, Labels] = {}
+    labels = {}
+    for cells in lines:
+        is_normal = any(_flag(cells[place]) for place in normal)
+        stated = [
+            (name, False if is_normal and not cells[place] else _flag(cells[place]))
+            for place, name in names.items()
+        ]
+        found = Labels(
+            frozenset(name for name, flag in stated if flag),
+            frozenset(name for name, flag in stated if flag is False),
+        )
+        labels[cells] = shared.setdefault(found, found)
+    return Reading(labels, f"findings from the 0/1 columns {listing(flags.values())}")
+
+
+def _two_classes(lines: Mapping[Cells, list[int]], place: int, name: str) -> Reading:
+    classes = _Classes()
+    meaning = {
+        cell: Labels() if _flag(cell) is None else Labels(frozenset({classes.add(value_of(cell))}))
+        for cell in dict.fromkeys(cells[place] for cells in lines)
+    }
+    labels = {cells: meaning[cells[place]] for cells in lines}
+    return Reading(labels, f"labels from column {name!r}")
+
+
+def _one_hot(lines: Mapping[Cells, list[int]], flags: dict[int, str]) -> Reading:
+    classes = _Classes()
+    meaning = {place: Labels(frozenset({classes.add(name)})) for place, name in flags.items()}
+    labels = {}
+    for cells, where in lines.items():
+        stated = {place: _flag(cells[place]) for place in flags}
+        ones = [place for place, flag in stated.items() if flag]
+        if len(ones) != 1 and set(stated.values()) != {None}:
+            raise InputError(
+                f"line {where[0]} marks {len(ones)} of the columns {listing(flags.values())}. "
+                f"{MULTI_LABEL_REMEDY} Or choose one column with --label-column."
+            )
+        labels[cells] = meaning[ones[0]] if ones else Labels()
+    return Reading(labels, f"labels from the one-hot columns {listing(flags.values())}")
