@@ -1,0 +1,191 @@
+"""A frozen network with its tap: made once for a memory, and restored from it ever after."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from featmem.errors import DamagedError, FeatmemError, InputError, UsageError
+from featmem.extract.architectures import Architecture, fit_to_size
+from featmem.extract.catalogue import DEFAULT_SIZE, download, look_up
+from featmem.extract.layouts import in_timm_layout
+from featmem.extract.taps import Tap, find_tap, pool, read_tap
+from featmem.extract.weights import pack, read_weights, unpack, weights_of, weights_sha256
+from featmem.recipe import PREPROCESSING_VERSION, PYTHON_MODULE, Recipe
+
+MIN_SIZE = 8
+MAX_SIZE = 2048
+
+
+@dataclass(frozen=True, repr=False)
+class Backbone:
+    recipe: Recipe
+    network: nn.Module
+    """Frozen, in float32, on the CPU."""
+    tap: Tap
+
+    def reference(self, images: Tensor) -> Tensor:
+        """The features that the recipe defines for normalised images, in float32."""
+        with torch.no_grad():
+            return read_tap(self.network, self.tap, images.contiguous())
+
+    def tail(self) -> nn.Module:
+        """A trainable float32 copy of the rest of the network: the tap's map to a pooled vector."""
+        if not self.recipe.is_map:
+            raise UsageError(f"The tap {self.tap.name} is a vector. Only a map tap has a tail.")
+        tail = _Tail(self.network, self.tap.layers[0])
+        # Cutting assumes that layers run in the order of their definition, so check that they do.
+        example = _example(self.recipe)
+        with torch.no_grad():
+            try:
+                expected = pool(self.network(example))
+                whole = torch.allclose(tail(self.reference(example)), expected, 1e-3, 1e-4)
+            except (AssertionError, AttributeError, RuntimeError, TypeError, ValueError):
+                whole = False
+        if not whole:
+            raise InputError(
+                f"The backbone cannot be cut in two at {self.tap.name}, because it is not a chain "
+                "of submodules there. Use another learner, or a memory with the stats tap."
+            )
+        return tail.requires_grad_(True)
+
+
+class _Tail(nn.Module):
+    def __init__(self, network: nn.Module, layer: str) -> None:
+        super().__init__()
+        self.channels_last = getattr(network, "output_fmt", None) == "NHWC"
+        self.rest = parent = copy.deepcopy(network)
+        for step in layer.split("."):
+            siblings = [name for name, _ in parent.named_children()]
+            for earlier in siblings[: siblings.index(step)]:
+                setattr(parent, earlier, nn.Identity())
+            parent = parent.get_submodule(step)
+        self.rest.set_submodule(layer, nn.Identity())
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return pool(self.rest(maps.permute(0, 2, 3, 1) if self.channels_last else maps))
+
+
+def create_backbone(
+    backbone: str | nn.Module,
+    *,
+    weights: Path | None,
+    tap: str,
+    size: int | None,
+    window: tuple[float, float] | None,
+) -> tuple[Recipe, bytes]:
+    """A new memory's recipe, and the weights to seal in it as safetensors."""
+    if size is not None and not MIN_SIZE <= size <= MAX_SIZE:
+        raise UsageError(f"--size must be from {MIN_SIZE} to {MAX_SIZE} pixels, not {size}.")
+    if isinstance(backbone, nn.Module):
+        if weights is not None:
+            raise UsageError("A module brings its own weights. Load them into it, and give none.")
+        name, description = PYTHON_MODULE, PYTHON_MODULE
+        tensors, network = weights_of(backbone), _frozen_copy(backbone)
+        mean, std = _normalisation(backbone)
+        size = size or _own_size(backbone)
+    else:
+        entry = look_up(backbone, weights)
+        if weights is None:
+            if entry.repository is None:
+                raise InputError(f"No weights are published for {entry.name}. Give --weights FILE.")
+            weights = download(entry.repository, "model.safetensors")
+        name, description = entry.name, entry.architecture.to_json()
+        published = in_timm_layout(read_weights(weights), entry.architecture.family)
+        network = entry.architecture.load(published, name)
+        tensors = weights_of(network)
+        mean, std, size = entry.mean, entry.std, size or entry.size
+        fit_to_size(network, size)
+    recipe = Recipe(name, weights_sha256(tensors), tap, size, (), mean, std, window)
+    return replace(recipe, shape=_feature_shape(recipe, network)), pack(tensors, description)
+
+
+def restore_backbone(recipe: Recipe, weights: bytes, module: nn.Module | None = None) -> Backbone:
+    """The backbone of an existing memory. Needs no network connection."""
+    if recipe.preprocessing != PREPROCESSING_VERSION:
+        raise InputError(
+            f"This memory's pictures were prepared by rule {recipe.preprocessing}, and this "
+            f"featmem knows rule {PREPROCESSING_VERSION}. Use the version that made the memory."
+        )
+    if recipe.backbone == PYTHON_MODULE:
+        if module is None:
+            raise InputError(
+                "This memory's backbone is a Python module, so only Python can read images "
+                "into it. Pass the same nn.Module again."
+            )
+        if weights_sha256(weights_of(module)) != recipe.weights_sha256:
+            raise InputError(
+                "This module's weights differ from those that the memory was made with. "
+                "Pass the same module, untrained since then."
+            )
+        return _tapped(recipe, _frozen_copy(module))
+    if module is not None:
+        raise UsageError(f"This memory holds its own backbone, {recipe.backbone}. Pass no module.")
+    tensors, description = unpack(weights)
+    if weights_sha256(tensors) != recipe.weights_sha256:
+        raise DamagedError("The memory's weights do not match its recipe. Restore a backup.")
+    network = Architecture.from_json(description).load(tensors, recipe.backbone)
+    fit_to_size(network, recipe.size)
+    return _tapped(recipe, network)
+
+
+def _tapped(recipe: Recipe, network: nn.Module) -> Backbone:
+    own = recipe.backbone == PYTHON_MODULE
+    with torch.no_grad():
+        tap = find_tap(network, recipe.tap, _example(recipe), submodules=own)
+    return Backbone(recipe, network, tap)
+
+
+def _example(recipe: Recipe) -> Tensor:
+    shape = (1, len(recipe.mean), recipe.size, recipe.size)
+    return torch.rand(shape, generator=torch.Generator().manual_seed(0))
+
+
+def _feature_shape(recipe: Recipe, network: nn.Module) -> tuple[int, ...]:
+    """Run the backbone once, so that what cannot work fails before a memory exists."""
+    try:
+        feature = _tapped(recipe, network).reference(_example(recipe))[0]
+    except FeatmemError:
+        raise
+    except (AssertionError, RuntimeError, TypeError, ValueError) as error:
+        raise UsageError(
+            f"{recipe.backbone} cannot take {len(recipe.mean)}-channel pictures of {recipe.size} "
+            f"pixels ({str(error).partition(chr(10))[0]}). Give the --size that it was built for."
+        ) from error
+    if feature.ndim not in (1, 3):
+        raise UsageError(f"The tap {recipe.tap} gives neither a vector nor a map. Use another.")
+    if not feature.isfinite().all():
+        raise InputError("These weights give features that are not numbers. Give sound weights.")
+    return tuple(feature.shape)
+
+
+def _frozen_copy(module: nn.Module) -> nn.Module:
+    return copy.deepcopy(module).cpu().float().eval().requires_grad_(False)
+
+
+def _own_size(module: nn.Module) -> int:
+    if (trained := getattr(getattr(module, "patch_embed", None), "img_size", None)) is not None:
+        return int(trained[0] if isinstance(trained, Sequence) else trained)
+    settings = getattr(module, "pretrained_cfg", {})
+    return int(settings["input_size"][-1]) if settings.get("fixed_input_size") else DEFAULT_SIZE
+
+
+def _normalisation(module: nn.Module) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    """A module's mean and deviation, with one value for each channel that it takes."""
+    first = next((layer for layer in module.modules() if isinstance(layer, nn.Conv2d)), None)
+    channels = 1 if first is not None and first.in_channels == 1 else 3
+    # vars() leaves out buffers: a module that registers its mean applies it itself.
+    stated = getattr(module, "pretrained_cfg", {}) | vars(module)
+
+    def per_channel(name: str, default: float) -> tuple[float, ...]:
+        values = torch.as_tensor(stated.get(name, default), dtype=torch.float64).flatten()
+        if len(values) not in (1, 3):
+            raise InputError(f"The module's {name} has {len(values)} values. Give it 1 or 3.")
+        return tuple(
+            (values if len(values) == channels else values.mean().repeat(channels)).tolist()
+        )
+
+    return per_channel("mean", 0.0), per_channel("std", 1.0)

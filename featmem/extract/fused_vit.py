@@ -1,0 +1,91 @@
+"""A vision transformer's tap, with its matrix products fused and in reduced precision."""
+
+import copy
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from featmem.extract.kernels import Linear, Target
+from featmem.extract.taps import STATS, Tap, is_vision_transformer, token_statistics
+
+
+def is_plain_transformer(network: Any) -> bool:
+    """Whether every block is LayerNorm, attention, LayerNorm and a GELU MLP, and no more."""
+    if not is_vision_transformer(network):
+        return False
+    from timm.models.vision_transformer import Block, VisionTransformer
+
+    def is_plain(block: Any) -> bool:
+        parts = {name for name, part in block.named_modules() if [*part.parameters(recurse=False)]}
+        return (
+            type(block) is Block
+            and parts - {"ls1", "ls2"}
+            == {"norm1", "attn.qkv", "attn.proj", "norm2", "mlp.fc1", "mlp.fc2"}
+            and isinstance(block.norm1, nn.LayerNorm)
+            and type(block.mlp.act).__name__ == "GELU"
+        )
+
+    return type(network) is VisionTransformer and all(map(is_plain, network.blocks))
+
+
+class FusedTransformer:
+    """Normalised images to float32 features. Calls may overlap.
+
+    The tokens themselves stay in float32: rounding them after every block is what costs accuracy.
+    """
+
+    def __init__(self, network: Any, tap: Tap, target: Target) -> None:
+        self._tap = tap
+        without_blocks = {id(network.blocks): nn.Identity()}
+        self._ends = copy.deepcopy(network, without_blocks).to(target.device)
+        rows = target.pictures * (network.patch_embed.num_patches + network.num_prefix_tokens)
+        self._blocks = [_FusedBlock(block, rows, target) for block in network.blocks]
+
+    def __call__(self, images: Tensor) -> Tensor:
+        ends = self._ends
+        tokens = ends.norm_pre(ends._pos_embed(ends.patch_embed(images))).contiguous()
+        moments = []
+        for depth, block in enumerate(self._blocks):
+            block.add_to(tokens)
+            if f"blocks.{depth}" in self._tap.layers:
+                moments.append(token_statistics(ends, tokens))
+        if self._tap.name == STATS:
+            return torch.cat(moments, dim=1)
+        pooled: Tensor = ends.forward_head(ends.norm(tokens))
+        return pooled
+
+
+class _FusedBlock:
+    def __init__(self, block: Any, rows: int, target: Target) -> None:
+        self._heads, self._eps, self._dtype = block.attn.num_heads, block.norm1.eps, target.dtype
+        self._qkv = Linear(*_after_norm(block.norm1, block.attn.qkv), rows, target)
+        self._project = Linear(*_scaled(block.attn.proj, block.ls1), rows, target)
+        self._widen = Linear(*_after_norm(block.norm2, block.mlp.fc1), rows, target)
+        self._narrow = Linear(*_scaled(block.mlp.fc2, block.ls2), rows, target)
+
+    def add_to(self, tokens: Tensor) -> None:
+        qkv = self._qkv(self._normalise(tokens)).unflatten(2, (3, self._heads, -1))
+        query, key, value = qkv.permute(2, 0, 3, 1, 4)
+        attended = functional.scaled_dot_product_attention(query, key, value)
+        tokens += self._project(attended.transpose(1, 2).flatten(2))
+        tokens += self._narrow(self._widen(self._normalise(tokens), gelu=True))
+
+    def _normalise(self, tokens: Tensor) -> Tensor:
+        return functional.layer_norm(tokens, tokens.shape[2:], eps=self._eps).to(self._dtype)
+
+
+def _bias(layer: Any) -> Tensor:
+    return torch.zeros(len(layer.weight)) if layer.bias is None else layer.bias.detach()
+
+
+def _after_norm(norm: Any, linear: Any) -> tuple[Tensor, Tensor]:
+    """A linear layer that also applies the scale and shift of the LayerNorm before it."""
+    return linear.weight * norm.weight, _bias(linear) + linear.weight @ _bias(norm)
+
+
+def _scaled(linear: Any, layer_scale: Any) -> tuple[Tensor, Tensor]:
+    """A linear layer that also applies the LayerScale after it, if there is one."""
+    gamma = getattr(layer_scale, "gamma", torch.ones(1))
+    return linear.weight * gamma[:, None], _bias(linear) * gamma

@@ -1,0 +1,83 @@
+"""Convolutions and linear layers, fused with what follows them.
+
+On x86 each is one oneDNN call on weights that were packed once. Elsewhere, CUDA included, the
+same steps run as torch operations.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from featmem.extract.devices import has_onednn
+
+
+@dataclass(frozen=True)
+class Target:
+    """What a fused network is built for."""
+
+    device: torch.device
+    dtype: torch.dtype
+    pictures: int
+    """The count in every call."""
+
+    def place(self, tensor: Tensor) -> Tensor:
+        return tensor.detach().to(self.device, self.dtype)
+
+
+class Convolution:
+    """Convolution, bias, optional residual and optional ReLU, on channels-last maps."""
+
+    def __init__(
+        self, weight: Tensor, bias: Tensor, stride: int, padding: int, side: int, target: Target
+    ) -> None:
+        self.output_side = (side + 2 * padding - weight.shape[-1]) // stride + 1
+        self._fused = has_onednn(target.device)
+        self._weight = target.place(weight).contiguous(memory_format=torch.channels_last)
+        self._bias = target.place(bias)
+        self._stride, self._padding = stride, padding
+        self._geometry = ([padding] * 2, [stride] * 2, [1, 1], 1)
+        if self._fused:
+            shape = [target.pictures, weight.shape[1], side, side]
+            self._weight = torch.ops.mkldnn._reorder_convolution_weight(
+                self._weight, *self._geometry, shape
+            )
+
+    def __call__(self, maps: Tensor, *, relu: bool) -> Tensor:
+        if self._fused:
+            maps = torch.ops.mkldnn._convolution_pointwise(
+                maps, self._weight, self._bias, *self._geometry, "relu" if relu else "none", [], ""
+            )
+            return maps
+        maps = functional.conv2d(maps, self._weight, self._bias, self._stride, self._padding)
+        return maps.relu_() if relu else maps
+
+    def add_to(self, shortcut: Tensor, maps: Tensor) -> Tensor:
+        """relu(shortcut + convolution(maps)), written over `shortcut`."""
+        if self._fused:
+            torch.ops.mkldnn._convolution_pointwise_.binary(
+                shortcut, maps, self._weight, self._bias, *self._geometry, "add", 1, "relu", [], ""
+            )
+            return shortcut
+        return shortcut.add_(self(maps, relu=False)).relu_()
+
+
+class Linear:
+    """Matrix product, bias and optional GELU."""
+
+    def __init__(self, weight: Tensor, bias: Tensor, rows: int, target: Target) -> None:
+        self._fused = has_onednn(target.device)
+        self._weight, self._bias = target.place(weight), target.place(bias)
+        if self._fused:
+            self._weight = torch.ops.mkldnn._reorder_linear_weight(self._weight, rows)
+
+    def __call__(self, tokens: Tensor, *, gelu: bool = False) -> Tensor:
+        if self._fused:
+            activation = ("gelu", [], "none") if gelu else ("none", [], "")
+            tokens = torch.ops.mkldnn._linear_pointwise(
+                tokens, self._weight, self._bias, *activation
+            )
+            return tokens
+        tokens = functional.linear(tokens, self._weight, self._bias)
+        return functional.gelu(tokens) if gelu else tokens

@@ -1,0 +1,62 @@
+"""Weights as safetensors: reading them, hashing them, and packing them for a memory."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from pathlib import Path
+
+import safetensors.torch
+import torch
+from safetensors import SafetensorError
+from torch import Tensor, nn
+
+from featmem.errors import InputError
+
+Tensors = dict[str, Tensor]
+
+
+def read_weights(path: Path) -> Tensors:
+    """The tensors of a safetensors file, without the prefix that parallel training adds."""
+    if not path.is_file():
+        raise InputError(f"There is no weights file {path}. Give --weights a .safetensors file.")
+    try:
+        tensors = safetensors.torch.load_file(path)
+    except OSError as error:
+        raise InputError(f"The weights file {path} cannot be read. Check its rights.") from error
+    except SafetensorError as error:
+        raise InputError(
+            f"{path} is not a complete safetensors file. Copy it again, or convert it: "
+            ".pth, .pt and .bin checkpoints are never loaded, because they can run code."
+        ) from error
+    return {name.removeprefix("module."): tensor for name, tensor in tensors.items()}
+
+
+def weights_of(network: nn.Module) -> Tensors:
+    """What decides the network's output. BatchNorm's count of training steps does not."""
+    return {
+        name: tensor.cpu().contiguous()
+        for name, tensor in network.state_dict().items()
+        if isinstance(tensor, Tensor) and not name.endswith("num_batches_tracked")
+    }
+
+
+def weights_sha256(tensors: Mapping[str, Tensor]) -> str:
+    """A hash of names, dtypes, shapes and values, whatever file or order they came in."""
+    digest = hashlib.sha256()
+    for name, tensor in sorted(tensors.items()):
+        dtype = str(tensor.dtype).removeprefix("torch.")
+        digest.update(json.dumps([name, dtype, list(tensor.shape)]).encode())
+        digest.update(tensor.reshape(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()
+
+
+def pack(tensors: Tensors, architecture: str) -> bytes:
+    # safetensors refuses tensors that share storage, as tied weights do.
+    copies = {name: tensor.clone() for name, tensor in tensors.items()}
+    return safetensors.torch.save(copies, metadata={"architecture": architecture})
+
+
+def unpack(packed: bytes) -> tuple[Tensors, str]:
+    # The library reads metadata only from files, and these bytes must not reach a disk.
+    header = json.loads(packed[8 : 8 + int.from_bytes(packed[:8], "little")])
+    return safetensors.torch.load(packed), header["__metadata__"]["architecture"]
