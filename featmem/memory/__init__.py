@@ -1,0 +1,1 @@
+"""Records and models over the vault: READ, WRITE and ERASE. No torch."""

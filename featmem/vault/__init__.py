@@ -1,0 +1,1 @@
+"""A sealed, transactional map from keys to bytes. It knows nothing of features."""

@@ -1,0 +1,159 @@
+"""Zarr v3 arrays that grow by rows, with each chunk one sealed value of the vault.
+
+Chunks are raw little-endian rows, so they are read and written here directly: zarr's own write
+path answers a missing chunk with zeros, leaves cut-off rows behind, and costs more than the cipher.
+"""
+
+import math
+from collections.abc import Iterable, Iterator
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from featmem.vault.sealing import Json
+from featmem.vault.snapshot import Snapshot
+from featmem.vault.transaction import Transaction
+
+CHUNK_BYTES = 2 * 2**20
+MAX_CHUNK_ROWS = 65_536
+
+Rows = NDArray[np.intp]
+
+
+class Array:
+    def __init__(self, source: Snapshot, path: str, metadata: Json) -> None:
+        self._source = source
+        self._path = path
+        self._metadata = metadata
+        self.dtype = np.dtype(metadata["data_type"]).newbyteorder("<")
+        self.row_shape = tuple(metadata["shape"][1:])
+        self.chunk_rows: int = metadata["chunk_grid"]["configuration"]["chunk_shape"][0]
+        self._last_read: tuple[int, NDArray[Any]] | None = None
+
+    @classmethod
+    def empty(
+        cls, source: Snapshot, path: str, dtype: DTypeLike, row_shape: tuple[int, ...]
+    ) -> Self:
+        row_bytes = np.dtype(dtype).itemsize * math.prod(row_shape)
+        chunk_rows = min(max(CHUNK_BYTES // row_bytes, 1), MAX_CHUNK_ROWS)
+        grid = {"name": "regular", "configuration": {"chunk_shape": [chunk_rows, *row_shape]}}
+        metadata = {
+            "zarr_format": 3,
+            "node_type": "array",
+            "shape": [0, *row_shape],
+            "data_type": np.dtype(dtype).name,
+            "chunk_grid": grid,
+            "chunk_key_encoding": {"name": "default"},
+            "fill_value": 0,
+            "codecs": [{"name": "bytes", "configuration": {"endian": "little"}}],
+        }
+        return cls(source, path, metadata)
+
+    @property
+    def metadata(self) -> Json:
+        return self._metadata
+
+    def __len__(self) -> int:
+        return int(self._metadata["shape"][0])
+
+    @property
+    def chunk_count(self) -> int:
+        return -(-len(self) // self.chunk_rows)
+
+    def chunk_key(self, index: int) -> str:
+        return f"{self._path}/c/{index}" + "/0" * len(self.row_shape)
+
+    def chunk(self, index: int) -> NDArray[Any]:
+        """Read-only. The last chunk holds only the rows that exist."""
+        last = self._last_read
+        if last is None or last[0] != index:
+            data = self._source.get(self.chunk_key(index))
+            last = index, np.frombuffer(data, self.dtype).reshape(-1, *self.row_shape)
+            self._last_read = last
+        return last[1]
+
+    def chunks(self) -> Iterator[tuple[int, NDArray[Any]]]:
+        """Each chunk with the number of its first row."""
+        return ((index * self.chunk_rows, self.chunk(index)) for index in range(self.chunk_count))
+
+    def read(self) -> NDArray[Any]:
+        values = np.empty((len(self), *self.row_shape), self.dtype)
+        for start, chunk in self.chunks():
+            values[start : start + len(chunk)] = chunk
+        return values
+
+    def take(self, rows: Rows) -> NDArray[Any]:
+        """These rows in this order, opening each chunk once."""
+        values = np.empty((len(rows), *self.row_shape), self.dtype)
+        for index, places, offsets in self._by_chunk(rows):
+            values[places] = self.chunk(index)[offsets]
+        return values
+
+    def append(self, writer: Transaction, values: NDArray[Any]) -> None:
+        self.rewrite_from(writer, len(self), [values])
+
+    def assign(self, writer: Transaction, rows: Rows, values: NDArray[Any] | int) -> None:
+        """Overwrite rows. Each touched chunk becomes a new object under a new key."""
+        spread = np.broadcast_to(np.asarray(values, self.dtype), (len(rows), *self.row_shape))
+
+        def changed() -> Iterator[tuple[str, memoryview]]:
+            for index, places, offsets in self._by_chunk(rows):
+                chunk = self.chunk(index).copy()
+                chunk[offsets] = spread[places]
+                yield self._stored(index, chunk)
+
+        writer.put_many(changed())
+        self._last_read = None
+
+    def rewrite_from(self, writer: Transaction, start: int, blocks: Iterable[NDArray[Any]]) -> None:
+        """Replace all rows from `start` on. `blocks` may lazily read rows that lie further on."""
+        first, kept = divmod(start, self.chunk_rows)
+        old_count, end = self.chunk_count, first * self.chunk_rows
+
+        def chunks() -> Iterator[tuple[str, memoryview]]:
+            nonlocal end
+            head = [self.chunk(first)[:kept]] if kept else []
+            for index, chunk in enumerate(_rechunk(head, blocks, self.chunk_rows), first):
+                end += len(chunk)
+                yield self._stored(index, chunk)
+
+        writer.put_many(chunks())
+        self._metadata["shape"][0] = end
+        self._last_read = None
+        for index in range(self.chunk_count, old_count):
+            writer.delete(self.chunk_key(index))
+
+    def _stored(self, index: int, chunk: NDArray[Any]) -> tuple[str, memoryview]:
+        flat = np.ascontiguousarray(chunk, self.dtype).reshape(-1).view(np.uint8)
+        return self.chunk_key(index), flat.data
+
+    def _by_chunk(self, rows: Rows) -> Iterator[tuple[int, Rows | slice, Rows | slice]]:
+        """For each chunk that `rows` touch: its index, their places in `rows` and in the chunk."""
+        if not len(rows):
+            return
+        chunks, offsets = np.divmod(rows, self.chunk_rows)
+        order = np.argsort(chunks, kind="stable")
+        for places in np.split(order, np.flatnonzero(np.diff(chunks[order])) + 1):
+            yield int(chunks[places[0]]), _as_slice(places), _as_slice(offsets[places])
+
+
+def _as_slice(rows: Rows) -> Rows | slice:
+    """A run of rows as a slice, which numpy copies once instead of twice."""
+    is_run = rows[-1] - rows[0] + 1 == len(rows) and bool((np.diff(rows) == 1).all())
+    return slice(int(rows[0]), int(rows[-1]) + 1) if is_run else rows
+
+
+def _rechunk(
+    waiting: list[NDArray[Any]], blocks: Iterable[NDArray[Any]], size: int
+) -> Iterator[NDArray[Any]]:
+    held = sum(map(len, waiting))
+    for block in blocks:
+        while held + len(block) >= size:
+            filling, block = block[: size - held], block[size - held :]
+            yield np.concatenate([*waiting, filling]) if waiting else filling
+            waiting, held = [], 0
+        if len(block):
+            waiting, held = [*waiting, block], held + len(block)
+    if held:
+        yield np.concatenate(waiting)

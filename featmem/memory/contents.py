@@ -1,0 +1,135 @@
+"""Everything in one commit of a memory, read on demand; and the same, open for change."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from featmem.labels import Labels
+from featmem.memory.catalog import Catalog
+from featmem.memory.id_sets import Ids
+from featmem.memory.models import Learning, Models, Statistics
+from featmem.memory.pseudonyms import Pseudonyms
+from featmem.memory.records import Records
+from featmem.recipe import Recipe
+from featmem.vault.log import Event
+from featmem.vault.sealing import Json, canonical
+from featmem.vault.snapshot import Snapshot
+from featmem.vault.transaction import Transaction
+
+COUNTERS_KEY = "witnessed/counters"
+ERASURES_KEY = "witnessed/erasures"
+
+
+@dataclass(frozen=True)
+class About:
+    """What `init` fixes for good."""
+
+    site: str
+    multi_label: bool
+    recipe: Recipe
+
+
+@dataclass
+class Counters:
+    """The last number that each series has used."""
+
+    record: int = 0
+    model: int = 0
+    episode: int = 0
+    erasure: int = 0
+
+
+@dataclass
+class Erasures:
+    receipts: list[Json] = field(default_factory=list)
+    blocked: list[str] = field(default_factory=list)
+
+
+class Contents:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot = snapshot
+        self.models = Models(snapshot)
+        self.statistics = Statistics(snapshot)
+        self.pseudonyms = Pseudonyms(snapshot.secret)
+
+    @cached_property
+    def about(self) -> About:
+        fields = self._json("about")
+        return About(fields["site"], fields["multi_label"], Recipe.from_json(fields["recipe"]))
+
+    @cached_property
+    def records(self) -> Records:
+        return Records.load(self.snapshot)
+
+    @cached_property
+    def catalog(self) -> Catalog:
+        return Catalog.decode(self.snapshot.get("catalog"))
+
+    @cached_property
+    def learning(self) -> Learning:
+        return Learning(**self._json("learning"))
+
+    @cached_property
+    def counters(self) -> Counters:
+        return Counters(**self._json(COUNTERS_KEY))
+
+    @cached_property
+    def erasures(self) -> Erasures:
+        return Erasures(**self._json(ERASURES_KEY))
+
+    @cached_property
+    def holder_names(self) -> dict[str, str]:
+        """By public key, former holders included, so that the log stays readable."""
+        return self._json("holders")
+
+    def backbone_weights(self) -> bytes:
+        return self.snapshot.get("backbone")
+
+    def _json(self, key: str) -> Json:
+        fields: Json = json.loads(self.snapshot.get(key))
+        return fields
+
+
+class Changes(Contents):
+    """Contents whose parts may be changed in place, and which `commit` then stores."""
+
+    def __init__(self, writer: Transaction) -> None:
+        super().__init__(writer)
+        self.writer = writer
+
+    @property
+    def sequence(self) -> int:
+        """The number that this commit will have in the log."""
+        return self.writer.root.sequence + 1
+
+    def start(self, about: About, backbone_weights: bytes, founder: str) -> None:
+        self.writer.put("about", canonical(asdict(about)))
+        self.writer.put("backbone", backbone_weights)
+        self.records = Records.empty(self.writer, about.recipe.shape)
+        self.catalog = Catalog([Labels()], sites=[about.site], issuers=[about.site])
+        self.learning, self.counters, self.erasures = Learning(), Counters(), Erasures()
+        self.holder_names = {self.writer.signer.public: founder}
+
+    def append(self, features: NDArray[np.float16], columns: dict[str, Any]) -> Ids:
+        ids = self.counters.record + 1 + np.arange(len(features), dtype=np.int64)
+        self.counters.record += len(ids)
+        self.records.append(self.writer, features, {**columns, "id": ids, "commit": self.sequence})
+        return ids
+
+    def commit(self, event: Event) -> None:
+        loaded = vars(self)  # A part that was never read cannot have changed.
+        if "records" in loaded:
+            self.records.save(self.writer)
+        if "catalog" in loaded:
+            self.writer.put_changed("catalog", self.catalog.encode())
+        if "holder_names" in loaded:
+            self.writer.put_changed("holders", canonical(self.holder_names))
+        keys = {"learning": "learning", "counters": COUNTERS_KEY, "erasures": ERASURES_KEY}
+        for part, key in keys.items():
+            if part in loaded:
+                self.writer.put_changed(key, canonical(vars(loaded[part])))
+        self.writer.commit(event)

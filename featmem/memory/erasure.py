@@ -1,0 +1,156 @@
+"""ERASE: removing records with everything that they shaped."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from featmem.memory import id_sets
+from featmem.memory.arrays import Rows
+from featmem.memory.contents import Changes, Contents
+from featmem.memory.models import Shard
+from featmem.memory.records import TEST, State
+from featmem.memory.selection import Selection, content_digests
+from featmem.vault.holders import everyone, is_chain_of, is_signed
+from featmem.vault.log import Event, now
+from featmem.vault.sealing import Json
+
+
+@dataclass(frozen=True)
+class Erasure:
+    """What an erasure removed or, for a dry run, would remove."""
+
+    erased: int
+    """Records, those without a feature included."""
+    patients: int
+    models: list[int]
+    """The versions that the records shaped."""
+    statistics: int
+    """Shards of class statistics that they shaped."""
+    exact: bool
+    """Whether relearning equals never having had the records. It does unless `--keep` dropped some."""
+    model: int | None
+    """The newest version that is left or was learned again."""
+    receipt: Json | None = None
+    """Signed, and free of identifiers. `restore` can apply it again."""
+
+
+@dataclass(frozen=True, repr=False)
+class Consequences:
+    """What goes with some records."""
+
+    models: list[int]
+    shards: list[Shard]
+
+
+def consequences(contents: Contents, rows: Rows) -> Consequences:
+    ids = contents.records.take("id", rows)
+    return Consequences(contents.models.shaped(ids), contents.statistics.shaped(ids))
+
+
+def remove(changes: Changes, rows: Rows) -> Consequences:
+    """Blank the rows and delete what they shaped. The caller commits."""
+    going = consequences(changes, rows)
+    _delete_versions(changes, going.models)
+    for shard in going.shards:
+        changes.statistics.delete(changes.writer, shard)
+    _forget_scores(changes, rows)
+    records = changes.records
+    records.blank(changes.writer, rows)
+    changes.catalog.keep_only(records["labels"])
+    if not (records["state"] != State.ERASED).any():
+        records.arrays["features"].rewrite_from(changes.writer, 0, [])
+        changes.catalog.issuers = [changes.about.site]
+        changes.learning.relearn.clear()
+    changes.writer.replace_root_key()
+    return going
+
+
+def foresee(contents: Contents, rows: Rows) -> Erasure:
+    going = consequences(contents, rows)
+    left = [number for number in contents.models.numbers() if number not in going.models]
+    return Erasure(
+        erased=len(rows),
+        patients=len(np.unique(contents.records.take("patient", rows))),
+        models=going.models,
+        statistics=len(going.shards),
+        exact=not (contents.records["state"] == State.DROPPED).any(),
+        model=max(left, default=None),
+    )
+
+
+def erase(changes: Changes, selection: Selection, *, block: bool) -> Erasure:
+    """Remove the selection in one commit."""
+    rows = selection.rows
+    outcome = foresee(changes, rows)
+    ranges = id_sets.to_ranges(changes.records.take("id", rows))
+    going = remove(changes, rows)
+    blocked = block and bool(selection.digests)
+    if blocked:
+        add_blocks(changes, [changes.pseudonyms.blocked(digest) for digest in selection.digests])
+    changes.counters.erasure += 1
+    fields = {
+        "memory": changes.writer.memory_id,
+        "sequence": changes.sequence,
+        "time": now(),
+        "records": ranges,
+        "models": going.models,
+        "blocked": blocked,
+        "counters": dict(vars(changes.counters)),
+    }
+    erasure = changes.writer.signer.sign("erasure", fields)
+    changes.erasures.receipts.append(erasure)
+    counts = {"records": len(rows), "models": len(going.models), "statistics": len(going.shards)}
+    changes.commit(Event("erase", counts, ranges, going.models))
+    receipt = {"erasure": erasure, "holder_lists": changes.writer.holder_lists}
+    return replace(outcome, receipt=receipt)
+
+
+def erase_again(changes: Changes, erasure: Json, *, block: bool) -> int:
+    """Apply a later erasure to a backup's contents, and return how many records it found."""
+    records = changes.records
+    rows = records.where("id", id_sets.from_ranges(erasure["records"]))
+    if len(rows):
+        if block and erasure["blocked"]:
+            # A receipt does not say what was asked for: block the patients of whom nothing stays.
+            patients = np.unique(records.take("patient", rows))
+            others = np.setdiff1d(records.where("patient", patients), rows)
+            gone = np.setdiff1d(patients, records.take("patient", others)).tolist()
+            digests = [*gone, *content_digests(changes, rows)]
+            add_blocks(changes, [changes.pseudonyms.blocked(digest) for digest in digests])
+        remove(changes, rows)
+    changes.erasures.receipts.append(erasure)
+    return len(rows)
+
+
+def add_blocks(changes: Changes, entries: list[str]) -> None:
+    changes.erasures.blocked = sorted({*changes.erasures.blocked, *entries})
+
+
+def is_receipt_of(memory_id: str, receipt: Json) -> bool:
+    lists, erasure = receipt.get("holder_lists"), receipt.get("erasure")
+    return (
+        isinstance(lists, list)
+        and isinstance(erasure, dict)
+        and is_chain_of(memory_id, lists)
+        and is_signed("erasure", erasure, everyone(lists))
+        and erasure["memory"] == memory_id
+    )
+
+
+def _delete_versions(changes: Changes, numbers: list[int]) -> None:
+    deleted = [changes.models.version(number) for number in numbers]
+    changes.learning.relearn[:0] = [
+        {"episode": version.episode, "settings": version.settings, "revision": version.revision}
+        for version in deleted
+    ]
+    for number in numbers:
+        changes.models.delete(changes.writer, number)
+
+
+def _forget_scores(changes: Changes, rows: Rows) -> None:
+    """A confusion matrix is a statistic of the test records that it counted."""
+    if (changes.records.take("split", rows) == TEST).any():
+        stored_by = changes.records.take("commit", rows).min()
+        for version in changes.models.versions():
+            if version.scores and version.commit > stored_by:
+                changes.models.describe(changes.writer, replace(version, scores=None))

@@ -1,0 +1,60 @@
+"""Keyed digests, which stand in for everything that could name a patient."""
+
+import hashlib
+import hmac
+import unicodedata
+
+import numpy as np
+from numpy.typing import NDArray
+
+from featmem.memory.records import TEST, TRAIN
+from featmem.vault.sealing import context
+
+_ONE_TEST_PATIENT_IN = 5
+
+
+def normal_id(text: str) -> str:
+    """An id without padding. Letter case stays: two ids that differ in it may be two people."""
+    return unicodedata.normalize("NFC", text.strip("\0").strip())
+
+
+def file_hash(data: bytes) -> bytes:
+    return hashlib.sha256(data).digest()
+
+
+class Pseudonyms:
+    def __init__(self, secret: bytes) -> None:
+        self._keyed = hmac.new(secret, digestmod="sha256")
+
+    def digest(self, purpose: str, data: bytes | memoryview) -> int:
+        """64 bits of HMAC-SHA-256, and never 0, which means "none" in a column."""
+        mac = self._keyed.copy()
+        mac.update(context(purpose) + b"\0")
+        mac.update(data)
+        return int.from_bytes(mac.digest()[:8], "little") or 1
+
+    def patient(self, issuer: str, patient_id: str) -> int:
+        return self.digest("patient", _encoded(f"{normal_id(issuer)}\0{normal_id(patient_id)}"))
+
+    def file(self, sha256: bytes) -> int:
+        return self.digest("file", sha256)
+
+    def picture(self, fingerprint: bytes | memoryview) -> int:
+        return self.digest("picture", fingerprint)
+
+    def label_key(self, kind: str, text: str) -> int:
+        return self.digest(f"key/{kind}", _encoded(text))
+
+    def blocked(self, digest: int) -> str:
+        """A block list entry: a digest of a digest, so the list matches no row of an old copy."""
+        return f"{self.digest('blocked', digest.to_bytes(8, 'little')):016x}"
+
+
+def automatic_split(patients: NDArray[np.uint64]) -> NDArray[np.uint8]:
+    # The high half decides, so the split is independent of what learners take from the low bits.
+    is_test = (patients >> np.uint64(32)) % np.uint64(_ONE_TEST_PATIENT_IN) == 0
+    return np.where(is_test, TEST, TRAIN).astype(np.uint8)
+
+
+def _encoded(text: str) -> bytes:
+    return text.encode(errors="surrogatepass")

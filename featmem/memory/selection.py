@@ -1,0 +1,113 @@
+"""Finding the records of a patient, a file, a site or an episode."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from featmem.errors import InputError, UsageError
+from featmem.memory.arrays import Rows
+from featmem.memory.contents import Contents
+from featmem.memory.pseudonyms import normal_id
+
+
+@dataclass(frozen=True, repr=False)
+class Selection:
+    rows: Rows
+    digests: tuple[int, ...] = ()
+    """What the block list needs to recognise these records if they come again."""
+
+
+@dataclass(frozen=True, repr=False)
+class FileContent:
+    """What identifies a file, before the memory's key turns it into digests."""
+
+    sha256: bytes
+    fingerprints: Callable[[], list[bytes]]
+    """Decodes the frames, which is needed only if the file itself is unknown."""
+
+
+@dataclass(frozen=True, repr=False)
+class Target:
+    """What an erasure is aimed at: exactly one of these."""
+
+    patient: str | None
+    issuer: str | None
+    file: FileContent | None
+    site: str | None
+    episode: int | None
+    all: bool
+
+    def __post_init__(self) -> None:
+        choices = (self.patient, self.file, self.site, self.episode, self.all or None)
+        if sum(choice is not None for choice in choices) != 1:
+            raise UsageError("Give exactly one of --patient, --file, --site, --episode and --all.")
+        if self.issuer is not None and self.patient is None:
+            raise UsageError("--issuer says who issued a patient id. Give it with --patient.")
+
+    def select(self, contents: Contents) -> Selection:
+        if self.patient is not None:
+            return select_patient(contents, str(self.patient), self.issuer)
+        if self.file is not None:
+            return select_file(contents, self.file)
+        if self.site is not None:
+            return select_site(contents, self.site)
+        if self.episode is not None:
+            return select_episode(contents, self.episode)
+        return select_all(contents)
+
+
+def select_patient(contents: Contents, patient_id: str, issuer: str | None) -> Selection:
+    issuers = contents.catalog.issuers if issuer is None else [issuer]
+    candidates = {contents.pseudonyms.patient(name, patient_id): name for name in issuers}
+    rows = contents.records.where("patient", list(candidates))
+    found = np.unique(contents.records.take("patient", rows)).tolist()
+    if not normal_id(patient_id) or not found:
+        raise InputError(
+            "No record has that patient id. Check its spelling, letter case and leading zeros, and "
+            "any --issuer. Images that were ingested without an id are found by --file."
+        )
+    if len(found) > 1:
+        names = ", ".join(sorted(repr(candidates[digest]) for digest in found))
+        raise InputError(f"Several issuers know that patient id: {names}. Choose with --issuer.")
+    return Selection(rows, (found[0], *content_digests(contents, rows)))
+
+
+def select_file(contents: Contents, content: FileContent) -> Selection:
+    """A file's records; failing that, those of the file that it is a duplicate of."""
+    file = contents.pseudonyms.file(content.sha256)
+    rows = contents.records.where("file", [file])
+    if not len(rows):
+        pictures = [contents.pseudonyms.picture(mark) for mark in content.fingerprints()]
+        rows = contents.records.where("picture", pictures)
+    if not len(rows):
+        raise InputError(
+            "No record came from that file, or shows its picture. Check the path, or use --patient."
+        )
+    return Selection(rows, (file, *content_digests(contents, rows)))
+
+
+def select_site(contents: Contents, site: str) -> Selection:
+    sites = contents.catalog.sites
+    numbers = [number for number, name in enumerate(sites) if name.casefold() == site.casefold()]
+    if not len(rows := contents.records.where("site", numbers)):
+        raise InputError(f"No record is from the site {site!r}. Known sites: {', '.join(sites)}.")
+    return Selection(rows)
+
+
+def select_episode(contents: Contents, episode: int) -> Selection:
+    known = 0 < episode <= contents.counters.episode
+    if not len(rows := contents.records.where("episode", [episode] if known else [])):
+        raise InputError(f"No record belongs to episode {episode}. `featmem status` lists them.")
+    return Selection(rows)
+
+
+def select_all(contents: Contents) -> Selection:
+    if not len(rows := np.flatnonzero(contents.records.present)):
+        raise InputError("The memory holds no record, so there is nothing to erase.")
+    return Selection(rows)
+
+
+def content_digests(contents: Contents, rows: Rows) -> list[int]:
+    digests = [contents.records.take(column, rows) for column in ("file", "picture")]
+    return [digest for digest in np.unique(np.concatenate(digests)).tolist() if digest]

@@ -1,0 +1,123 @@
+"""Copying one commit to a backup folder, and making a backup's commit live again."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from featmem.errors import DamagedError, FeatmemError, InputError, WrongKeyError
+from featmem.vault import disk, sweep
+from featmem.vault.damage import DamagedFileError
+from featmem.vault.head import UNFINISHED, Head
+from featmem.vault.holders import memory_id
+from featmem.vault.keyring import Keyring
+from featmem.vault.locks import Locks
+from featmem.vault.objects import Objects
+from featmem.vault.sealing import Json
+from featmem.vault.snapshot import Commit, Snapshot
+from featmem.vault.transaction import Transaction
+from featmem.vault.vault import Vault
+from featmem.vault.witness import Sighting
+
+
+def write_backup(vault: Vault, snapshot: Snapshot, folder: Path, keyrings: Path | None) -> int:
+    """Bring `folder` to this snapshot, and return how many objects had to be copied."""
+    keyrings = keyrings or folder / "keys"
+    for place in (folder, keyrings):
+        if place.resolve().is_relative_to(vault.folder.resolve()):
+            raise InputError(f"{place} is inside the memory. Name a folder on another disk.")
+    with disk.explained(f"write the backup to {folder}"):
+        _check_destination(folder, vault.memory_id, backup=True)
+        _check_keyrings(keyrings, vault.memory_id)
+        disk.make_folder(folder)
+        with Locks(folder).writing():
+            copied = _copy_objects(snapshot, folder)
+            snapshot.keyring.save(keyrings)
+            base = snapshot.base
+            head = base.head.as_backup(vault.keys)
+            head.save(folder)
+            # What was erased since the last backup leaves this one too.
+            sweep.remove_other_keyrings(keyrings, head.keyring_name)
+            if keyrings.resolve() != (folder / "keys").resolve():
+                sweep.remove_other_keyrings(folder / "keys", None)
+            sweep.sweep(Snapshot(folder, Commit(head, base.keyring, base.root, base.root_key)))
+    return copied
+
+
+def newest_sighting(live: Vault) -> Sighting | None:
+    """The witness, after a last look at the memory that is about to be replaced."""
+    if (live.folder / "HEAD").exists():
+        with suppress(FeatmemError), live.snapshot():
+            pass
+    with disk.explained(f"read the witness in {live.identity.home}"):
+        return live.witness.read()
+
+
+@contextmanager
+def restoring(
+    live: Vault, backup: Snapshot, known_lists: list[list[Json]], generation: int
+) -> Iterator[Transaction]:
+    """A transaction on the backup's commit. Until it commits, the live memory is as it was."""
+    lists = max([backup.keyring.lists, *known_lists], key=len)
+    if any(known != lists[: len(known)] for known in [backup.keyring.lists, *known_lists]):
+        raise DamagedError(
+            "The backup's holders contradict the witness or a receipt, so one of them is forged. "
+            "Use another backup."
+        )
+    if live.keys.public not in lists[-1]["holders"]:
+        raise WrongKeyError("You were removed as a holder after this backup. Ask a holder.")
+    with disk.explained(f"restore into {live.folder}"):
+        _copy_objects(backup, live.folder)
+    with live.transaction_on(backup.base) as transaction:
+        transaction.holder_lists = list(lists)  # A removed holder stays removed.
+        transaction.generation = generation
+        transaction.replace_root_key()
+        yield transaction
+
+
+def prepare_to_restore(live: Vault) -> None:
+    with disk.explained(f"restore into {live.folder}"):
+        _check_destination(live.folder, live.memory_id, backup=False)
+        disk.make_folder(live.folder)
+
+
+def _copy_objects(snapshot: Snapshot, folder: Path) -> int:
+    if not (folder / "HEAD").exists():
+        disk.write(folder / UNFINISHED)
+    sweep.mark_due(folder)
+    disk.make_folder(folder / "objects")
+    objects, refs = Objects(folder), snapshot.refs()
+    try:
+        copied = sum(objects.copy_from(snapshot.objects, ref) for ref in refs)
+    except DamagedFileError:
+        snapshot.check_not_superseded()
+        raise
+    objects.sync(ref.hash for ref in refs)
+    return copied
+
+
+def _check_destination(folder: Path, memory: str, *, backup: bool) -> None:
+    """Both directions delete what they replace, so neither may touch anything else."""
+    if not folder.exists() or all(path.name == "locks" for path in folder.iterdir()):
+        return
+    try:
+        head = Head.load(folder)
+        ours = head.memory_id == memory and head.is_backup == backup
+    except (DamagedFileError, InputError):
+        interrupted = (folder / UNFINISHED).exists()
+        ours = interrupted or (not backup and _keyring_owners(folder / "keys") == {memory})
+    if not ours:
+        wanted = "a backup of this memory" if backup else "the memory that this backup is of"
+        raise InputError(f"{folder} is neither empty nor {wanted}. Name a new folder.")
+
+
+def _check_keyrings(keyrings: Path, memory: str) -> None:
+    if _keyring_owners(keyrings) - {memory}:
+        raise InputError(f"{keyrings} holds another memory's keyring. Name a new folder.")
+
+
+def _keyring_owners(keyrings: Path) -> set[str]:
+    owners = set()
+    for path in keyrings.glob("[0-9a-f]" * 64):
+        with suppress(DamagedFileError):
+            owners.add(memory_id(Keyring.load(keyrings, path.name).lists))
+    return owners

@@ -1,0 +1,128 @@
+"""HEAD, the one mutable file, and the sealed root inside it."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+from cryptography.exceptions import InvalidTag
+
+from featmem.errors import DamagedError, InputError
+from featmem.vault import disk
+from featmem.vault.damage import DamagedFileError
+from featmem.vault.holders import PrivateKeys, is_chain_of, is_signed
+from featmem.vault.keyring import Keyring
+from featmem.vault.sealing import Json, canonical, seal, sha256, unseal
+
+FORMAT = 1
+KNOWN_FEATURES: frozenset[str] = frozenset()
+UNFINISHED = "UNFINISHED"
+"""Marks a folder that awaits its first HEAD, to tell an interrupted start from a lost HEAD."""
+
+
+@dataclass(frozen=True, repr=False)
+class Root:
+    secret: str
+    """Keys the pseudonyms and the notes of reads. It never rotates."""
+    generation: int = 0
+    """How many times the memory was restored."""
+    sequence: int = 0
+    entry: str | None = None
+    """The hash of the newest log entry."""
+    state: list[list[Any]] = field(default_factory=list)
+    log: list[list[Any]] = field(default_factory=list)
+    folded: list[str] = field(default_factory=list)
+    """The notes in reads/ that the newest entry took in, in case deleting them was interrupted."""
+    requires: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Head:
+    signed: Json
+
+    @property
+    def memory_id(self) -> str:
+        return str(self.signed["memory"])
+
+    @property
+    def keyring_name(self) -> str:
+        return str(self.signed["keyring"])
+
+    @property
+    def is_backup(self) -> bool:
+        return bool(self.signed["backup"])
+
+    @classmethod
+    def make(
+        cls, memory_id: str, keyring: Keyring, root: Root, root_key: bytes, signer: PrivateKeys
+    ) -> Self:
+        fields = {
+            "format": FORMAT,
+            "memory": memory_id,
+            "keyring": keyring.name,
+            "root": seal(root_key, "root", canonical(asdict(root))).hex(),
+            "backup": False,
+        }
+        return cls(signer.sign("head", fields))
+
+    def as_backup(self, signer: PrivateKeys) -> "Head":
+        fields = {name: value for name, value in self.signed.items() if name != "signature"}
+        return Head(signer.sign("head", {**fields, "backup": True}))
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        try:
+            data = (folder / "HEAD").read_bytes()
+        except (FileNotFoundError, NotADirectoryError):
+            if (folder / "objects").is_dir() and not (folder / UNFINISHED).exists():
+                raise DamagedFileError("HEAD", "is missing") from None
+            raise InputError(
+                f"There is no memory at {folder}. Make one with `featmem init --site NAME`, "
+                "or name yours with --memory."
+            ) from None
+        # The checksum comes first, so that a flipped bit is never taken for a newer format.
+        line = data.partition(b"\n")[0]
+        try:
+            signed = json.loads(line) if data == _with_checksum(line) else {}
+            if signed["format"] != FORMAT:
+                raise InputError(
+                    f"This memory has format {signed['format']}, and this featmem reads "
+                    f"format {FORMAT}. Upgrade featmem."
+                )
+            if "backup" in signed and all(
+                bytes.fromhex(signed[name]) for name in ("memory", "keyring", "root")
+            ):
+                return cls(signed)
+        except InputError:
+            raise
+        except (KeyError, TypeError, ValueError):
+            pass
+        raise DamagedFileError("HEAD", "was altered")
+
+    def save(self, folder: Path) -> None:
+        disk.replace(folder / "HEAD", _with_checksum(canonical(self.signed)))
+
+    def check_signatures(self, keyring: Keyring) -> None:
+        if not is_chain_of(self.memory_id, keyring.lists) or not is_signed(
+            "head", self.signed, keyring.holders
+        ):
+            raise DamagedError(
+                "The memory is forged: none of its holders signed its HEAD. "
+                "Do not use it; `featmem restore` brings back a backup."
+            )
+
+    def open_root(self, root_key: bytes) -> Root:
+        try:
+            fields = json.loads(unseal(root_key, "root", bytes.fromhex(self.signed["root"])))
+        except InvalidTag:
+            raise DamagedFileError("HEAD", "does not open with its keyring") from None
+        if unknown := set(fields["requires"]) - KNOWN_FEATURES:
+            raise InputError(
+                f"This memory needs features unknown here: {', '.join(sorted(unknown))}. "
+                "Upgrade featmem."
+            )
+        return Root(**fields)
+
+
+def _with_checksum(line: bytes) -> bytes:
+    return b"%s\n%s\n" % (line, sha256(line).encode())

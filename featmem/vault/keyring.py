@@ -1,0 +1,74 @@
+"""The keyring: the holder lists, and the root's key wrapped to each present holder."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives import hpke
+
+from featmem.errors import InputError
+from featmem.vault import disk
+from featmem.vault.damage import DamagedFileError
+from featmem.vault.holders import PrivateKeys, memory_id, sealing_key
+from featmem.vault.sealing import Json, canonical, context, sha256
+
+_SUITE_NAME = "X25519/HKDF-SHA256/AES-256-GCM"
+_SUITE = hpke.Suite(hpke.KEM.X25519, hpke.KDF.HKDF_SHA256, hpke.AEAD.AES_256_GCM)
+
+
+@dataclass(frozen=True)
+class Keyring:
+    lists: list[Json]
+    slots: dict[str, Json]
+
+    @classmethod
+    def wrap(cls, root_key: bytes, lists: list[Json]) -> Self:
+        info = context(f"slot/{memory_id(lists)}")
+        slots = {
+            public: {
+                "suite": _SUITE_NAME,
+                "key": _SUITE.encrypt(root_key, sealing_key(public), info).hex(),
+            }
+            for public in lists[-1]["holders"]
+        }
+        return cls(lists, slots)
+
+    @classmethod
+    def load(cls, folder: Path, name: str) -> Self:
+        try:
+            data = (folder / name).read_bytes()
+        except FileNotFoundError:
+            raise DamagedFileError(f"keys/{name}", "is missing") from None
+        try:
+            if sha256(data) == name:
+                return cls(**json.loads(data))
+        except (TypeError, ValueError):
+            pass
+        raise DamagedFileError(f"keys/{name}", "was altered")
+
+    @property
+    def holders(self) -> list[str]:
+        return list(self.lists[-1]["holders"])
+
+    @property
+    def name(self) -> str:
+        return sha256(self._encode())
+
+    def save(self, folder: Path) -> None:
+        disk.make_folder(folder)
+        disk.replace(folder / self.name, self._encode())
+
+    def unwrap(self, keys: PrivateKeys) -> bytes:
+        try:
+            slot = self.slots[keys.public]
+            if slot["suite"] == _SUITE_NAME:
+                info = context(f"slot/{memory_id(self.lists)}")
+                return _SUITE.decrypt(bytes.fromhex(slot["key"]), keys.opening, info)
+        except (InvalidTag, KeyError, ValueError):
+            raise DamagedFileError(f"keys/{self.name}", "has no sound slot for you") from None
+        raise InputError("Your key slot uses a cipher suite unknown here. Upgrade featmem.")
+
+    def _encode(self) -> bytes:
+        return canonical({"lists": self.lists, "slots": self.slots})

@@ -1,0 +1,116 @@
+"""One commit's contents, which later commits do not change."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from featmem.errors import StorageError, SupersededError
+from featmem.vault.damage import DamagedFileError
+from featmem.vault.head import Head, Root
+from featmem.vault.holders import everyone
+from featmem.vault.keyring import Keyring
+from featmem.vault.log import entry_key
+from featmem.vault.manifest import Manifest
+from featmem.vault.notes import Notes
+from featmem.vault.objects import Objects, Ref, file_of
+from featmem.vault.sealing import Json, canonical, sha256
+
+
+@dataclass(frozen=True, repr=False)
+class Commit:
+    """An opened HEAD."""
+
+    head: Head
+    keyring: Keyring
+    root: Root
+    root_key: bytes
+
+
+def kind_of(key: str) -> str:
+    return key.partition("/")[0]
+
+
+def state_digest(pages: list[list[object]]) -> str:
+    return sha256(canonical([page[1] for page in pages]))
+
+
+class Snapshot:
+    def __init__(self, folder: Path, commit: Commit) -> None:
+        self.folder = folder
+        self.base = commit
+        self.objects = Objects(folder)
+        self.state = Manifest(commit.root.state, self.fetch)
+        self.log = Manifest(commit.root.log, self.fetch)
+        self.secret = bytes.fromhex(commit.root.secret)
+        self.notes = Notes(folder / "reads", self.secret)
+        self._keyring_file = folder / "keys" / commit.head.keyring_name
+
+    @property
+    def root(self) -> Root:
+        return self.base.root
+
+    @property
+    def keyring(self) -> Keyring:
+        return self.base.keyring
+
+    @property
+    def memory_id(self) -> str:
+        return self.base.head.memory_id
+
+    @property
+    def position(self) -> tuple[int, int]:
+        """Orders commits, also across a restore."""
+        return self.root.generation, self.root.sequence
+
+    def __contains__(self, key: str) -> bool:
+        return self.state.find(key) is not None
+
+    def get(self, key: str) -> bytes:
+        ref = self.state.find(key)
+        if ref is None:
+            raise DamagedFileError(key, "is not in the manifest")
+        return self.fetch(kind_of(key), ref)
+
+    def keys(self, prefix: str = "") -> list[str]:
+        return [key for key, _ in self.state.items(prefix)]
+
+    def entry(self, sequence: int) -> Json:
+        ref = self.log.find(entry_key(sequence))
+        if ref is None:
+            raise DamagedFileError(entry_key(sequence), "is not in the manifest")
+        entry: Json = json.loads(self.fetch("log", ref))
+        return entry
+
+    def entries(self) -> Iterator[Json]:
+        return (self.entry(sequence) for sequence in range(1, self.root.sequence + 1))
+
+    def waiting_notes(self) -> dict[str, Json | None]:
+        return self.notes.waiting(self.root.folded, everyone(self.keyring.lists))
+
+    def refs(self) -> list[Ref]:
+        """A complete walk: every object that this commit needs."""
+        return [*self.state.refs(), *self.log.refs()]
+
+    def fetch(self, kind: str, ref: Ref) -> bytes:
+        try:
+            return self.objects.get(kind, ref)
+        except DamagedFileError:
+            self.check_not_superseded()
+            raise
+        except OSError as error:
+            raise StorageError(
+                f"Could not read {self.folder / file_of(ref.hash)}: {error.strerror}. "
+                "Check the disk and the permissions."
+            ) from None
+
+    def check_not_superseded(self) -> None:
+        """An erasure waits for no reader, and destroys this commit's keyring before all else."""
+        if not self._keyring_file.exists() and self._head_has_moved():
+            raise SupersededError(
+                "An erasure or a key change replaced the memory while it was being read. "
+                "Run the command again."
+            )
+
+    def _head_has_moved(self) -> bool:
+        return Head.load(self.folder).keyring_name != self.base.head.keyring_name

@@ -1,0 +1,44 @@
+"""Deleting what no commit needs any more."""
+
+from pathlib import Path
+
+from featmem.vault import disk
+from featmem.vault.head import UNFINISHED
+from featmem.vault.snapshot import Snapshot
+
+_MARK = "UNSWEPT"
+
+
+def is_due(folder: Path) -> bool:
+    return (folder / _MARK).exists()
+
+
+def mark_due(folder: Path) -> None:
+    """Comes before a transaction's first object, so that a crash leaves a sign for the next."""
+    disk.write(folder / _MARK)
+    disk.sync_folder(folder)
+
+
+def mark_done(folder: Path) -> None:
+    (folder / _MARK).unlink(missing_ok=True)
+
+
+def sweep(current: Snapshot) -> None:
+    """Delete every file that `current`, the commit that HEAD names, does not reach."""
+    folder = current.folder
+    disk.sync_folder(folder)  # Or a power cut could bring back a HEAD that needs them.
+    remove_other_keyrings(folder / "keys", current.base.head.keyring_name)
+    for leftover in folder.glob(f"HEAD.*{disk.TEMPORARY_SUFFIX}"):
+        leftover.unlink()
+    (folder / UNFINISHED).unlink(missing_ok=True)
+    needed = {ref.hash for ref in current.refs()}
+    current.objects.remove([name for name in current.objects.names() if name not in needed])
+    mark_done(folder)
+
+
+def remove_other_keyrings(keys: Path, keep: str | None) -> None:
+    others = [path for path in keys.glob("[0-9a-f]" * 64 + "*") if path.name != keep]
+    for path in others:
+        path.unlink()
+    if others:
+        disk.sync_folder(keys)

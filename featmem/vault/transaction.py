@@ -1,0 +1,156 @@
+"""Changes that become visible all at once, when HEAD is renamed."""
+
+from collections import deque
+from collections.abc import Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+from featmem.errors import StorageError
+from featmem.vault import disk, sweep
+from featmem.vault.head import Head
+from featmem.vault.holders import PrivateKeys, next_list
+from featmem.vault.keyring import Keyring
+from featmem.vault.locks import Locks
+from featmem.vault.log import Event, entry_hash, entry_key
+from featmem.vault.objects import Ref
+from featmem.vault.sealing import Json, canonical, new_key
+from featmem.vault.snapshot import Commit, Snapshot, kind_of, state_digest
+from featmem.vault.witness import Witness
+from featmem.version import VERSION
+
+_SEALING_THREADS = 4
+
+
+class Transaction(Snapshot):
+    """A snapshot that sees its own changes. It commits once, under the writer's lock."""
+
+    def __init__(
+        self, folder: Path, base: Commit, keys: PrivateKeys, locks: Locks, witness: Witness
+    ) -> None:
+        super().__init__(folder, base)
+        self.signer = keys
+        self.generation = base.root.generation
+        self.holder_lists = list(base.keyring.lists)
+        self.committed = False
+        self._locks = locks
+        self._witness = witness
+        self._written: list[str] = []
+        self._rekey = False
+        self._marked = False
+        self._was_unswept = sweep.is_due(folder)
+
+    def put(self, key: str, data: bytes | memoryview) -> None:
+        self.state.set(key, self._put_object(kind_of(key), data))
+
+    def put_changed(self, key: str, data: bytes) -> None:
+        if key not in self or self.get(key) != data:
+            self.put(key, data)
+
+    def put_many(self, items: Iterable[tuple[str, bytes | memoryview]]) -> None:
+        """Seal, hash and sync a few objects at a time, holding no more than those in RAM."""
+        self.mark_unswept()
+        running: deque[tuple[str, Future[Ref]]] = deque()
+
+        def finish_oldest() -> None:
+            key, future = running.popleft()
+            self.state.set(key, future.result())
+
+        with ThreadPoolExecutor(_SEALING_THREADS) as pool:
+            for key, data in items:
+                running.append((key, pool.submit(self._put_object, kind_of(key), data)))
+                if len(running) > 2 * _SEALING_THREADS:
+                    finish_oldest()
+            while running:
+                finish_oldest()
+
+    def delete(self, key: str) -> None:
+        self.state.set(key, None)
+
+    def set_holders(self, holders: list[str]) -> None:
+        self.holder_lists.append(next_list(self.holder_lists, holders, self.signer))
+
+    def replace_root_key(self) -> None:
+        """Commit under a new root key, and destroy what is superseded at once, readers or not."""
+        self._rekey = True
+
+    def reseal_everything(self) -> None:
+        self.put_many((key, self.get(key)) for key in self.keys())
+        for key, ref in list(self.log.items()):
+            self.log.set(key, self._put_object("log", self.fetch("log", ref)))
+
+    def mark_unswept(self) -> None:
+        if not self._marked:
+            sweep.mark_due(self.folder)
+            self._marked = True
+
+    def commit(self, event: Event) -> None:
+        commit = self._write_commit(event)
+        commit.head.save(self.folder)
+        self.committed = True
+        try:
+            self._tidy(commit)
+        except OSError as error:
+            raise StorageError(
+                f"The change is committed, but tidying up after it failed: {error.strerror}. "
+                "Check the free space and the permissions; the next write finishes the job."
+            ) from None
+
+    def _write_commit(self, event: Event) -> Commit:
+        self.notes.remove(self.root.folded)  # The new root will no longer say to ignore them.
+        notes = self.waiting_notes()
+        state = self.state.save(self._put_object)
+        entry = self._log_entry(event, state_digest(state), list(notes.values()))
+        self.log.set(entry_key(entry["sequence"]), self._put_object("log", canonical(entry)))
+        root = replace(
+            self.root,
+            generation=self.generation,
+            sequence=entry["sequence"],
+            entry=entry_hash(entry),
+            state=state,
+            log=self.log.save(self._put_object),
+            folded=sorted(notes),
+        )
+        self.objects.sync(self._written)
+        keyring, root_key = self.keyring, new_key() if self._rekey else self.base.root_key
+        if self._rekey or self.holder_lists != keyring.lists:
+            keyring = Keyring.wrap(root_key, self.holder_lists)
+            keyring.save(self.folder / "keys")
+        head = Head.make(self.memory_id, keyring, root, root_key, self.signer)
+        return Commit(head, keyring, root, root_key)
+
+    def _log_entry(self, event: Event, state: str, notes: list[Json | None]) -> Json:
+        logged_lists = len(self.keyring.lists) if self.root.sequence else 0
+        fields = {
+            **event.fields(),
+            "memory": self.memory_id,
+            "sequence": self.root.sequence + 1,
+            "previous": self.root.entry,
+            "state": state,
+            "software": VERSION,
+            "holder_lists": self.holder_lists[logged_lists:],
+            "reads": sorted(filter(None, notes), key=lambda note: note["time"]),
+            "damaged_reads": notes.count(None),
+        }
+        return self.signer.sign("log", fields)
+
+    def _tidy(self, commit: Commit) -> None:
+        committed = Snapshot(self.folder, commit)
+        try:
+            if self._rekey or not self._locks.has_readers():
+                if self._was_unswept or commit.keyring is not self.keyring:
+                    sweep.sweep(committed)
+                else:
+                    superseded = [*self.state.superseded, *self.log.superseded]
+                    self.objects.remove(ref.hash for ref in superseded)
+                    sweep.mark_done(self.folder)
+            self.notes.remove(commit.root.folded)
+        finally:
+            self._witness.record(committed)
+
+    def _put_object(self, kind: str, data: bytes | memoryview) -> Ref:
+        self.mark_unswept()
+        with disk.explained(f"write to {self.folder}"):
+            ref = self.objects.put(kind, data)
+        self._written.append(ref.hash)
+        return ref

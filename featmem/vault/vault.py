@@ -1,0 +1,170 @@
+"""Opening a vault as one holder, for snapshots and transactions."""
+
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Self
+
+from featmem.errors import DamagedError, FeatmemError, InputError, WrongKeyError
+from featmem.vault import disk, sweep
+from featmem.vault.damage import DamagedFileError
+from featmem.vault.head import UNFINISHED, Head, Root
+from featmem.vault.holders import PrivateKeys, first_list, memory_id
+from featmem.vault.identity import Identity, Passphrase
+from featmem.vault.keyring import Keyring
+from featmem.vault.locks import Locks
+from featmem.vault.log import Event
+from featmem.vault.sealing import new_key
+from featmem.vault.snapshot import Commit, Snapshot
+from featmem.vault.transaction import Transaction
+from featmem.vault.witness import Witness
+
+
+class Vault:
+    def __init__(self, folder: Path, identity: Identity, keys: PrivateKeys, memory: str) -> None:
+        self.folder = folder
+        self.identity = identity
+        self.keys = keys
+        self.memory_id = memory
+        self.locks = Locks(folder)
+        self.witness = Witness(identity.home, memory)
+        self.keyring_folder = folder / "keys"
+
+    @classmethod
+    def open(cls, folder: Path, identity: Identity, passphrase: Passphrase) -> Self:
+        with disk.explained(f"read {folder}"):
+            head = Head.load(folder)
+        return cls(folder, identity, identity.unlock(passphrase), head.memory_id)
+
+    @contextmanager
+    def snapshot(self) -> Iterator[Snapshot]:
+        with self.locks.reading():
+            yield self._newest()
+
+    @contextmanager
+    def transaction(self) -> Iterator[Transaction]:
+        """Changes to the newest commit. Leaving without `commit` discards them."""
+        with self.locks.writing():
+            newest = self._newest()
+            if newest.base.head.is_backup:
+                raise InputError(
+                    f"{self.folder} is a backup, which is read-only. "
+                    "`featmem restore` makes a live memory from it."
+                )
+            with disk.explained(f"write to {self.folder}"):
+                self._finish_clean_up(newest)
+            with self.transaction_on(newest.base) as transaction:
+                yield transaction
+
+    @contextmanager
+    def transaction_on(self, base: Commit) -> Iterator[Transaction]:
+        """Changes to any commit whose objects are here. The caller holds the writer's lock."""
+        transaction = Transaction(self.folder, base, self.keys, self.locks, self.witness)
+        try:
+            with disk.explained(f"write to {self.folder}"):
+                yield transaction
+        finally:
+            if not transaction.committed:
+                # HEAD on disk decides what is garbage: the failure may have come after its rename.
+                with suppress(OSError, FeatmemError):
+                    self._finish_clean_up(self._newest())
+
+    def note_read(self, snapshot: Snapshot, event: Event) -> None:
+        if not snapshot.base.head.is_backup:
+            with disk.explained(f"note this read in {self.folder}"):
+                snapshot.notes.leave(event, self.keys)
+
+    def _finish_clean_up(self, newest: Snapshot) -> None:
+        if sweep.is_due(self.folder):
+            # An old keyring may be what an interrupted erasure left, and that waits for no reader.
+            old_keyring = len(list(self.keyring_folder.glob("*"))) > 1
+            if old_keyring or not self.locks.has_readers():
+                sweep.sweep(newest)
+
+    def _newest(self) -> Snapshot:
+        with disk.explained(f"read {self.folder}"):
+            seen = self.witness.read()  # Before HEAD, or a commit in between looks like a rollback.
+            snapshot = Snapshot(self.folder, self._open_head())
+        if snapshot.base.head.is_backup:
+            return snapshot
+        if seen:
+            seen.check(snapshot)
+        if seen is None or seen.is_before(snapshot):
+            with suppress(OSError):  # Witness only a HEAD that a power cut cannot take back.
+                disk.sync_folder(self.folder)
+            with disk.explained(f"write the witness in {self.identity.home}"):
+                self.witness.record(snapshot)
+        return snapshot
+
+    def _open_head(self) -> Commit:
+        head, keyring = load_keyring(self.folder, self.keyring_folder)
+        if head.memory_id != self.memory_id:
+            raise DamagedError(
+                f"{self.folder} was replaced by another memory. Put the right one back."
+            )
+        if self.keys.public not in keyring.holders:
+            raise WrongKeyError(
+                f"The identity in {self.identity.home} holds no key to this memory. Set "
+                "FEATMEM_HOME to the right folder, or ask a holder to run `featmem key add`."
+            )
+        founded = keyring.lists[0]["signer"] == self.keys.public
+        if not founded and not self.identity.pins(head.memory_id):
+            raise DamagedError(
+                f"The memory {head.memory_id} names you as a holder, but your identity does not "
+                "know it, so it may be forged. If its founder confirms that id, run "
+                "`featmem key show --pin ID`."
+            )
+        root_key = keyring.unwrap(self.keys)
+        return Commit(head, keyring, head.open_root(root_key), root_key)
+
+
+def load_keyring(folder: Path, keyring_folder: Path) -> tuple[Head, Keyring]:
+    """HEAD and its keyring, with their signatures checked. Needs no key."""
+    while True:
+        head = Head.load(folder)
+        try:
+            keyring = Keyring.load(keyring_folder, head.keyring_name)
+        except DamagedFileError:
+            if Head.load(folder) != head:
+                continue  # A key change came between the two reads.
+            if head.is_backup and not any(keyring_folder.glob("*")):
+                raise WrongKeyError(
+                    f"The backup {folder} is kept apart from its keyring. "
+                    "Give `featmem restore` the keyring's folder with --keyring."
+                ) from None
+            raise
+        head.check_signatures(keyring)
+        return head, keyring
+
+
+def check_vacant(folder: Path) -> None:
+    with disk.explained(f"read {folder}"):
+        if (folder / "HEAD").exists():
+            raise InputError(
+                f"{folder} holds a memory already. Use it, or name another folder with --memory."
+            )
+        interrupted = (folder / UNFINISHED).exists()
+        if folder.exists() and not interrupted and any(p.name != "locks" for p in folder.iterdir()):
+            raise InputError(f"{folder} is not empty. Name a new or empty folder with --memory.")
+
+
+@contextmanager
+def found(
+    folder: Path, identity: Identity, keys: PrivateKeys
+) -> Iterator[tuple[Vault, Transaction]]:
+    """A new vault with one holder, and the transaction that becomes its first commit."""
+    lists = [first_list(keys)]
+    vault = Vault(folder, identity, keys, memory_id(lists))
+    root, root_key = Root(secret=secrets.token_hex(32)), new_key()
+    keyring = Keyring.wrap(root_key, lists)
+    head = Head.make(vault.memory_id, keyring, root, root_key, keys)
+    with disk.explained(f"make a memory in {folder}"):
+        disk.make_folder(folder)
+        with vault.locks.writing():
+            check_vacant(folder)
+            disk.write(folder / UNFINISHED)
+            disk.make_folder(folder / "objects")
+            with vault.transaction_on(Commit(head, keyring, root, root_key)) as transaction:
+                transaction.replace_root_key()
+                yield vault, transaction
