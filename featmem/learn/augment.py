@@ -1,0 +1,29 @@
+"""Stand-ins for image augmentation that work on stored maps."""
+
+from torch import Tensor
+from torch.nn import functional
+
+from featmem.learn.chance import Chance
+
+SMALLEST_CROP = 0.75
+MIXUP = 0.1
+
+
+def crop_and_flip(maps: Tensor, chance: Chance) -> Tensor:
+    """A random crop of the batch, stretched to the full size and mirrored half of the time."""
+    rng, size = chance.numpy, maps.shape[2:]
+    rows, columns = (round(side * rng.uniform(SMALLEST_CROP, 1)) for side in size)
+    top, left = rng.integers(size[0] - rows + 1), rng.integers(size[1] - columns + 1)
+    crop = maps[:, :, top : top + rows, left : left + columns]
+    stretched: Tensor = functional.interpolate(crop, size, mode="bilinear")
+    return stretched.flip(3) if rng.random() < 0.5 else stretched
+
+
+def mixup_share(chance: Chance) -> float:
+    """How much of its neighbour in the batch to blend into each record: at most a half."""
+    share = chance.numpy.beta(MIXUP, MIXUP)
+    return min(share, 1 - share)
+
+
+def blend(values: Tensor, share: float) -> Tensor:
+    return values.lerp(values.roll(1, 0), share) if share else values

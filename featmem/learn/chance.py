@@ -1,0 +1,35 @@
+"""The only source of randomness in learning. Global generators are neither read nor advanced."""
+
+import math
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+
+class Chance:
+    """Draws on the CPU, so that a seed means the same numbers on every device."""
+
+    def __init__(self, seed: int) -> None:
+        self.numpy = np.random.default_rng(seed)
+        self._torch = torch.Generator().manual_seed(int(self.numpy.integers(2**32)))
+
+    def normal(self, *shape: int) -> Tensor:
+        return torch.randn(shape, generator=self._torch)
+
+    def dropout(self, values: Tensor, rate: float) -> Tensor:
+        # One random byte a value: a random float each would cost as much as the layer itself.
+        words = self.numpy.bit_generator.random_raw(math.ceil(values.numel() / 8))
+        draws = words.view(np.uint8)[: values.numel()].reshape(values.shape)
+        cut = round(256 * rate)
+        kept = torch.from_numpy((draws >= cut).view(np.uint8)).to(values.device, values.dtype)
+        return values * kept.mul_(256 / (256 - cut))
+
+
+def lottery(patients: NDArray[np.uint64], purpose: int) -> NDArray[np.float64]:
+    """A fixed number in [0, 1) for each patient, unrelated between purposes (SplitMix64)."""
+    mixed = patients + np.uint64(purpose * 0x9E3779B97F4A7C15 % 2**64)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        mixed = (mixed ^ (mixed >> np.uint64(shift))) * np.uint64(factor)
+    return (mixed >> np.uint64(11)).astype(np.float64) / 2**53

@@ -1,0 +1,105 @@
+"""The pieces that the learners' networks are made of."""
+
+from collections.abc import Mapping, Sequence
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from featmem.learn.chance import Chance
+
+WIDTH = 256
+INPUT_DROPOUT = 0.3
+HIDDEN_DROPOUT = 0.2
+
+
+def as_vectors(features: Tensor) -> Tensor:
+    """Float32 vectors. A map gives each channel's deviation and its mean in each quadrant."""
+    features = features.float()
+    if features.ndim == 2:
+        return features
+    quadrants = functional.adaptive_avg_pool2d(features, 2).flatten(1)
+    return torch.cat([quadrants, features.flatten(2).std(dim=2, correction=0)], dim=1)
+
+
+def carry_rows(rows: Tensor, before: Sequence[str], now: Sequence[str]) -> Tensor:
+    """Per-class rows in today's class order, with zeros for the classes that are new."""
+    place = {name: index for index, name in enumerate(before)}
+    padded = torch.cat([rows.detach(), rows.new_zeros(1, *rows.shape[1:])])
+    return padded[[place.get(name, len(before)) for name in now]]
+
+
+class Scaler(nn.Module):
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, mean: Tensor, deviation: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("mean", mean)
+        self.register_buffer("deviation", deviation)
+
+    @classmethod
+    def fit(cls, vectors: Tensor) -> Self:
+        deviation, mean = torch.std_mean(vectors, dim=0, correction=0)
+        typical = float(deviation.mean())
+        return cls(mean, deviation + (0.01 * typical if typical > 0 else 1.0))
+
+    def forward(self, vectors: Tensor) -> Tensor:
+        return (vectors - self.mean).div_(self.deviation)
+
+
+class Dense(nn.Module):
+    """A linear layer. Unlike `nn.Linear`, it is made without the global random generator."""
+
+    def __init__(self, weight: Tensor, bias: Tensor | None = None) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(weight)
+        self.bias = nn.Parameter(weight.new_zeros(len(weight)) if bias is None else bias)
+
+    def forward(self, values: Tensor) -> Tensor:
+        return functional.linear(values, self.weight, self.bias)
+
+
+class Stack(nn.Module):
+    """Standardisation, then dense layers with a ReLU between each two."""
+
+    def __init__(self, scaler: Scaler, layers: Sequence[Dense]) -> None:
+        super().__init__()
+        self.scaler = scaler
+        self.layers = nn.ModuleList(layers)
+
+    @classmethod
+    def fresh(cls, scaler: Scaler, depth: int, chance: Chance) -> Self:
+        inputs = [len(scaler.mean), *[WIDTH] * (depth - 1)]
+        return cls(scaler, [Dense(chance.normal(WIDTH, n) / (3 * n) ** 0.5) for n in inputs])
+
+    @classmethod
+    def restore(cls, tensors: Mapping[str, Tensor]) -> Self:
+        depth = sum(name.endswith(".weight") for name in tensors)
+        return cls(
+            Scaler(tensors["scaler.mean"], tensors["scaler.deviation"]),
+            [
+                Dense(tensors[f"layers.{index}.weight"], tensors[f"layers.{index}.bias"])
+                for index in range(depth)
+            ],
+        )
+
+    @torch.no_grad()
+    def rescale(self, scaler: Scaler) -> None:
+        """Adopt today's statistics, and change the first layer so that the output stays."""
+        weight, bias = self.layers[0].parameters()
+        bias += weight @ self.scaler(scaler.mean)
+        weight *= scaler.deviation / self.scaler.deviation
+        self.scaler = scaler
+
+    def forward(self, features: Tensor, chance: Chance | None = None) -> Tensor:
+        """With `chance`, dropout is on."""
+        values: Tensor = self.scaler(as_vectors(features))
+        for index, layer in enumerate(self.layers):
+            if index:
+                values = values.relu()
+            if chance and index < 2:
+                values = chance.dropout(values, HIDDEN_DROPOUT if index else INPUT_DROPOUT)
+            values = layer(values)
+        return values

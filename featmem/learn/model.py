@@ -1,0 +1,84 @@
+"""A learned model: what it predicts, and its bytes."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import nn
+
+from featmem.errors import InputError
+from featmem.learn.calibration import Calibration
+from featmem.learn.familiarity import Familiarity
+from featmem.learn.layers import as_vectors
+from featmem.learn.packing import pack
+from featmem.learn.reader import as_tensor
+
+PREDICTION_VALUES = 2**21
+"""Features go through the network in batches of about this many values."""
+
+
+@dataclass(frozen=True)
+class Prediction:
+    probabilities: NDArray[np.float32]
+    """(n, classes): a softmax, or a sigmoid for each finding."""
+    unfamiliar: NDArray[np.bool_]
+    """(n,): unlike anything in the memory."""
+
+
+@dataclass(frozen=True, repr=False)
+class Model:
+    learner: str
+    classes: tuple[str, ...]
+    multi_label: bool
+    shape: tuple[int, ...]
+    device: torch.device
+    network: nn.Module
+    calibration: Calibration
+    familiarity: Familiarity
+
+    def __post_init__(self) -> None:
+        self._parts().to(self.device).eval()
+
+    @property
+    def parameters(self) -> int:
+        """The number of learned weights, frozen ones included."""
+        return sum(parameter.numel() for parameter in self.network.parameters())
+
+    @torch.no_grad()
+    def predict(self, features: NDArray[np.float16]) -> Prediction:
+        if features.shape[1:] != self.shape:
+            raise InputError(
+                f"The model reads features of shape {self.shape}, not {features.shape[1:]}. "
+                "Extract them with the recipe of its own memory."
+            )
+        probabilities = np.empty((len(features), len(self.classes)), np.float32)
+        unfamiliar = np.empty(len(features), np.bool_)
+        step = max(1, PREDICTION_VALUES // math.prod(self.shape))
+        for start in range(0, len(features), step):
+            rows = slice(start, start + step)
+            batch = as_tensor(features[rows]).to(self.device).float()
+            logits = self.calibration(self.network(batch))
+            chances = logits.sigmoid() if self.multi_label else logits.softmax(dim=1)
+            probabilities[rows] = chances.cpu().numpy()
+            unfamiliar[rows] = ~(self.familiarity(as_vectors(batch)) <= 1).cpu().numpy()
+        return Prediction(probabilities, unfamiliar)
+
+    def to_bytes(self) -> bytes:
+        description = {
+            "learner": self.learner,
+            "classes": self.classes,
+            "multi_label": self.multi_label,
+            "shape": self.shape,
+        }
+        return pack(self._parts().state_dict(), description)
+
+    def _parts(self) -> nn.Module:
+        return nn.ModuleDict(
+            {
+                "network": self.network,
+                "calibration": self.calibration,
+                "familiarity": self.familiarity,
+            }
+        )

@@ -1,0 +1,108 @@
+"""The gradient-descent loop that the transformer and branch learners share."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from featmem.learn.calibration import Calibration
+from featmem.learn.training_set import Batch, Diet, TrainingSet
+
+EPOCHS = 25
+MIN_STEPS = 150
+MAX_SAMPLES = 160_000
+"""A large memory gets fewer epochs, down to two, so that it sees about this many samples."""
+BATCH = 128
+WARM_UP = 0.1
+WEIGHT_DECAY = 0.05
+CLOSING_RATE = 0.3
+CLOSING_REPEATS = 4
+MAX_CLOSING = 10_000
+
+Objective = Callable[[Batch], Tensor]
+Progress = Callable[[float], None]
+
+
+@dataclass(frozen=True)
+class Lesson:
+    network: nn.Module
+    """Features to logits."""
+    objectives: Sequence[Objective]
+    """An epoch is one pass with each of these in turn."""
+    rates: Sequence[tuple[Sequence[nn.Parameter], float]]
+    """What is trained, with its peak learning rate."""
+    epochs: int
+    batch: int = BATCH
+
+
+def default_epochs(data: TrainingSet) -> int:
+    samples = data.size(data.everything)
+    enough_steps = math.ceil(MIN_STEPS / math.ceil(samples / BATCH))
+    return max(2, enough_steps, min(EPOCHS, round(MAX_SAMPLES / samples)))
+
+
+def mixed_precision(device: torch.device) -> torch.autocast:
+    """Bfloat16 where the hardware has it: emulated, it is slower than float32."""
+    if device.type == "cuda":
+        return torch.autocast(
+            "cuda", torch.bfloat16, torch.cuda.get_device_capability(device)[0] >= 8
+        )
+    return torch.autocast("cpu", torch.bfloat16, torch.cpu._is_avx512_bf16_supported())
+
+
+def train(lesson: Lesson, data: TrainingSet, progress: Progress) -> Calibration:
+    """Learn without the held-out patients, calibrate on them, then learn from them too."""
+    optimiser = torch.optim.AdamW(
+        [{"params": parameters, "peak": rate} for parameters, rate in lesson.rates],
+        weight_decay=WEIGHT_DECAY,
+        fused=True,
+    )
+    main = [data.learning_part] * lesson.epochs
+    closing = [_closing_diet(data, lesson.epochs)] if data.held.any() else []
+    total = len(lesson.objectives) * sum(map(data.size, main + closing))
+    done = 0
+
+    def run(diets: list[Diet], rate: float) -> None:
+        nonlocal done
+        start, length = done, len(lesson.objectives) * sum(map(data.size, diets))
+        for diet in diets:
+            for objective in lesson.objectives:
+                for batch in data.batches(diet, lesson.batch):
+                    at = (done - start + len(batch.rows) / 2) / length
+                    factor = max(0, min(at / WARM_UP, (1 - at) / (1 - WARM_UP)))
+                    for group in optimiser.param_groups:
+                        group["lr"] = group["peak"] * rate * factor
+                    optimiser.zero_grad()
+                    torch.autograd.backward(objective(batch))
+                    optimiser.step()
+                    done += len(batch.rows)
+                    progress(min(1.0, done / total))
+
+    run(main, 1.0)
+    calibration = calibrate(lesson.network, data, lesson.batch)
+    run(closing, CLOSING_RATE)
+    optimiser.zero_grad()
+    return calibration
+
+
+@torch.no_grad()
+def calibrate(network: nn.Module, data: TrainingSet, batch_size: int) -> Calibration:
+    network.eval()
+    logits = [torch.zeros(0, len(data.classes))]
+    targets = [torch.zeros(0, *data.targets.shape[1:], dtype=torch.long)]
+    for batch in data.batches(data.held_part, batch_size):
+        logits.append(network(batch.features).cpu())
+        targets.append(batch.targets.cpu())
+    return Calibration.fit(torch.cat(logits), torch.cat(targets))
+
+
+def _closing_diet(data: TrainingSet, epochs: int) -> Diet:
+    """The held-out records several times over, among others so that those are not displaced."""
+    share = min(1.0, MAX_CLOSING / data.size(data.everything))
+    others = data.chance.numpy.random(len(data.held)) < share
+    times = min(CLOSING_REPEATS, math.ceil(epochs / 4))
+    replay = share + (times - share) * data.held_part.replay
+    return Diet(data.repeats * np.where(data.held, times, others), replay)
