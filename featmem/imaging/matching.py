@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 
 from featmem.errors import InputError
 from featmem.imaging.keys import UID_KINDS
-from featmem.imaging.matching_paths import Digest, Fit, PathIndex
+from featmem.imaging.matching_paths import ROW_IS_LONGER, Digest, Fit, PathIndex
 from featmem.imaging.sheet import Entry, Sheet
 from featmem.imaging.sheet_columns import KeyRole
 
@@ -41,6 +41,7 @@ class Matcher:
         self._best_fit: dict[str, Fit] = {}
         self._plain_kinds = set(_PLAIN_KINDS)
         self._used: set[str] = set()
+        self._moved: set[str] = set()
         for_uids, for_others = _KINDS[sheet.key_role]
         for key in sheet.entries:
             for kind in for_uids if _UID.fullmatch(key) else for_others:
@@ -61,9 +62,16 @@ class Matcher:
 
         `images` has a display name and the digests for each file: once, whatever its frames.
         """
+        candidates = []
+        for name, keys in images:
+            self._paths.see(keys)
+            if keys.get("stem") in self._paths.stems:
+                candidates.append((name, keys))
+            else:
+                self._settle_kind(self._hits(keys, []))
         files_of: dict[str, list[str]] = {}
         undecided = []
-        for name, keys in images:
+        for name, keys in candidates:
             rows, fit = self._paths.find(keys)
             self._settle_kind(self._hits(keys, rows))
             if len(rows) > 1:
@@ -84,11 +92,14 @@ class Matcher:
 
     def match(self, keys: Mapping[str, int]) -> Entry | None:
         """The entry of an image's most specific key, if the sheet has one."""
-        rows = self._not_taken(*self._paths.find(keys))
+        rows, fit = self._paths.find(keys)
+        rows = self._not_taken(rows, fit)
         hits = self._hits(keys, rows if self._agree(rows) else [])
         self._settle_kind(hits)
         if not hits:
             return None
+        if "file" in hits and fit[1] == ROW_IS_LONGER and keys.get("rooted"):
+            self._moved.update(rows)
         # A study's row has found its study, even where an image's own row overrides it.
         self._used.update(hits.values(), rows if "file" in hits else ())
         return self._sheet.entries[next(hits[k] for k in _MOST_SPECIFIC_FIRST if k in hits)]
@@ -98,6 +109,17 @@ class Matcher:
         entries = self._sheet.entries
         unused = (line for key in entries if key not in self._used for line in entries[key].rows)
         return sorted([*unused, *self._sheet.keyless])
+
+    def warnings(self) -> list[str]:
+        """What the user should verify about the matches made so far."""
+        if not self._moved:
+            return []
+        first = min(self._sheet.entries[key].rows[0] for key in self._moved)
+        return [
+            f"{len(self._moved):,} paths in {self._sheet.name}, first on line {first}, lie in a "
+            "folder with another name than PATH and were matched by their ends. "
+            "Check that the sheet is about these images."
+        ]
 
     def _hits(self, keys: Mapping[str, int], rows: list[str]) -> dict[str, str]:
         """The sheet's key that an image matches, by kind."""

@@ -10,7 +10,8 @@ Digest = Callable[[str, str], int]
 # How well a row fits a file: whether the extension agrees, then how far the folders do.
 Fit = tuple[bool, int]
 
-_NAME_ONLY, _ROW_IS_LONGER, _ROW_IS_SHORTER, _ROOT_AGREES, _SAME_PATH = range(5)
+_NAME_ONLY, ROW_IS_LONGER, _ROW_IS_SHORTER, _ROOT_AGREES, _SAME_PATH = range(5)
+_SPLIT_FOLDERS = ("train", "val", "valid", "validation", "test")
 
 
 class PathIndex:
@@ -22,6 +23,7 @@ class PathIndex:
         self._names: dict[str, int] = {}
         self._rows: dict[tuple[int, str, int], list[str]] = defaultdict(list)
         self._rooted: set[int] = set()
+        self._seen_folders: set[int] = set()
         self._has_folders = False
         self.stems: set[int] = set()
 
@@ -47,24 +49,37 @@ class PathIndex:
         for start in range(len(folders)):
             rooted = self._digest("rooted", folder_key(folders[start:]))
             self._rooted.add(rooted)
+            if folders[start] in _SPLIT_FOLDERS:  # `test` is never a renamed copy of `train`.
+                self._rooted.update(
+                    self._digest("rooted", folder_key([sibling, *folders[start + 1 :]]))
+                    for sibling in _SPLIT_FOLDERS
+                )
             places.append(("rooted", rooted))
             places.append(("longer", self._digest("folder", folder_key(folders[start + 1 :]))))
         return places
 
+    def see(self, keys: Mapping[str, int]) -> None:
+        """Notes that a file's folder exists, so that rows in that folder stay in it."""
+        self._seen_folders.add(keys.get("folder", 0))
+
     def find(self, keys: Mapping[str, int]) -> tuple[list[str], Fit]:
         """The keys of the rows that fit a file best, and how well."""
         stem = keys.get("stem", 0)
-        best: tuple[list[str], Fit] = [], (False, _NAME_ONLY)
-        if stem not in self.stems:
-            return best
-        for how, digest, closeness in self._lookups(keys):
-            rows = self._rows.get((stem, how, digest), [])
-            if exact := [key for key in rows if self._names[key] == keys.get("name")]:
-                # Rows without an extension are only ever inexact, so folders rank above it.
-                return exact, (True, closeness)
-            if rows:
-                return rows, (False, closeness)
-        return best
+        if stem in self.stems:
+            for how, digest, closeness in self._lookups(keys):
+                rows = self._rows.get((stem, how, digest), [])
+                if how == "longer":
+                    rows = [key for key in rows if self._nearest_folder(key) in (digest, None)]
+                if rows:
+                    exact = [key for key in rows if self._names[key] == keys.get("name")]
+                    return exact or rows, (bool(exact), closeness)
+        return [], (False, _NAME_ONLY)
+
+    def _nearest_folder(self, key: str) -> int | None:
+        """The longest end of a row's folders that exists below PATH."""
+        places = self._places_of(path_key(key).rpartition("/")[0])
+        ends = (digest for how, digest in places if how in ("folder", "longer"))
+        return next((digest for digest in ends if digest in self._seen_folders), None)
 
     def _lookups(self, keys: Mapping[str, int]) -> list[tuple[str, int, int]]:
         """Where to look for a file's row, closest first."""
@@ -76,5 +91,5 @@ class PathIndex:
         # Among paths, a bare name is the whole path of a file directly in PATH.
         bare = ("anywhere", 0, _NAME_ONLY if keys.get(TAIL_KINDS[0]) else _SAME_PATH)
         # If the sheet knows PATH by its name, a row under another name is about other files.
-        longer = [] if rooted in self._rooted else [("longer", folder, _ROW_IS_LONGER)]
+        longer = [] if rooted in self._rooted else [("longer", folder, ROW_IS_LONGER)]
         return sorted([*lookups, bare, *longer], key=lambda lookup: -lookup[2])

@@ -112,9 +112,12 @@ def read_sheet(
         reading = read_labels(
             lines, columns, multi_label=multi_label, chosen=label_column is not None
         )
-        return _sheet(path.name, rows, columns, reading, multi_label)
+        sheet = _sheet(path.name, rows, columns, reading, multi_label)
     except InputError as error:
         raise InputError(f"Label sheet {path}: {error}") from None
+    if table.worksheet is not None and len(tables) > 1:
+        sheet.notes.insert(0, f"worksheet {table.worksheet!r}")
+    return sheet
 
 
 def _rows(table: Table, columns: Columns) -> Iterator[_Row]:

@@ -3,6 +3,7 @@
 import csv
 import io
 import itertools
+import math
 import re
 import warnings
 import zipfile
@@ -21,7 +22,8 @@ MAX_SHEET_BYTES = 512 * 2**20
 
 Row = tuple[int, list[str]]
 
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
+# In order of trust: a sheet has too little prose for statistics, and cp1252 fits almost any bytes.
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _SEPARATORS = ",;\t|"
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[,;\t ]*[\r\n]', re.IGNORECASE)
 _ZIP_MAGIC = b"PK\x03\x04"
@@ -87,10 +89,15 @@ def _clean(cell: str) -> str:
 
 
 def _text_tables(data: bytes) -> list[Table]:
-    decoded = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, threshold=1.0).best()
+    fitting = charset_normalizer.from_bytes(
+        data, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
+    )
+    decoded = min(fitting, key=lambda match: _ENCODINGS.index(match.encoding), default=None)
     text = "" if decoded is None else str(decoded)
     if decoded is None or "\0" in text:
-        raise InputError(f"it is not text in UTF-8, UTF-16 or cp1252, nor xlsx. {_RESAVE}")
+        raise InputError(
+            f"it is neither xlsx nor text in UTF-8, cp1252 or UTF-16 with a BOM. {_RESAVE}"
+        )
     declared = _SEPARATOR_LINE.match(text)
     separators = declared[1] if declared else _SEPARATORS
     # A mask in run-length code outgrows the csv module's default of 128 KiB a cell.

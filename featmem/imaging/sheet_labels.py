@@ -94,7 +94,7 @@ def _is_no_finding(name: str) -> bool:
 def _names(lines: Mapping[Cells, list[int]], column: str, multi_label: bool) -> Reading:
     alone = {class_key(part) for (cell,) in lines for part in cell.split("|")}
     classes = _Classes()
-    labels = {}
+    labels: dict[Cells, Labels] = {}
     for (cell,), where in lines.items():
         names = frozenset(
             NO_FINDING if multi_label and _is_no_finding(name) else classes.add(name)
