@@ -1,10 +1,10 @@
 """A ResNet's tap, with BatchNorm folded in and one kernel for each convolution."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from featmem.extract.kernels import Convolution, Target
 from featmem.extract.resnet import STAGES, Block, ResNet
@@ -16,7 +16,12 @@ class FusedResNet:
 
     def __init__(self, network: ResNet, tap: Tap, size: int, target: Target) -> None:
         self._tap, self._dtype = tap.name, target.dtype
-        self._stem = _fold(network.conv1, network.bn1, size, target)
+        # bfloat16 has too few bits for pixels, unless the tap averages their rounding away.
+        coarse = target.dtype == torch.bfloat16 and tap.name != STATS
+        self._pixel_dtype = torch.float32 if coarse else target.dtype
+        weight, bias = _folded(network.conv1, network.bn1)
+        weight = _round_keeping_sums(weight, self._pixel_dtype)
+        self._stem = Convolution(weight, bias, 2, 3, size, replace(target, dtype=self._pixel_dtype))
         side = (self._stem.output_side + 1) // 2
         self._stages: list[list[_FusedBlock]] = []
         for name in STAGES[: STAGES.index(tap.name) + 1] if tap.name in STAGES else STAGES:
@@ -26,7 +31,7 @@ class FusedResNet:
                 side = fused.output_side
 
     def __call__(self, images: Tensor) -> Tensor:
-        maps = _max_pool(self._stem(images.to(self._dtype), relu=True))
+        maps = _max_pool(self._stem(images.to(self._pixel_dtype), relu=True)).to(self._dtype)
         moments = []
         for stage in self._stages:
             for block in stage:
@@ -42,10 +47,10 @@ class _FusedBlock:
     def __init__(self, block: Block, side: int, target: Target) -> None:
         self._downsample = None
         if len(block.downsample):
-            self._downsample = _fold(block.downsample[0], block.downsample[1], side, target)
+            self._downsample = _fuse(block.downsample[0], block.downsample[1], side, target)
         self._steps = []
         for convolution, norm in block.steps():
-            self._steps.append(_fold(convolution, norm, side, target))
+            self._steps.append(_fuse(convolution, norm, side, target))
             side = self._steps[-1].output_side
         self.output_side = side
 
@@ -56,12 +61,37 @@ class _FusedBlock:
         return self._steps[-1].add_to(shortcut, maps)
 
 
-def _fold(convolution: Any, norm: Any, side: int, target: Target) -> Convolution:
-    scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
-    weight = convolution.weight * scale[:, None, None, None]
-    bias = norm.bias - norm.running_mean * scale
+def _fuse(convolution: Any, norm: Any, side: int, target: Target) -> Convolution:
+    weight, bias = _folded(convolution, norm)
     return Convolution(weight, bias, convolution.stride[0], convolution.padding[0], side, target)
 
 
+def _folded(convolution: Any, norm: Any) -> tuple[Tensor, Tensor]:
+    scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
+    return convolution.weight * scale[:, None, None, None], norm.bias - norm.running_mean * scale
+
+
+def _round_keeping_sums(weight: Tensor, dtype: torch.dtype) -> Tensor:
+    """Round so that an edge filter still sums to zero, and stays silent on a bright, flat area.
+
+    Each filter's total rounding error goes to its smallest weight, which has the finest steps.
+    """
+    exact = weight.flatten(2)
+    rounded = exact.to(dtype).float()
+    error = (exact - rounded).sum(dim=2, keepdim=True)
+    return rounded.scatter_add(2, exact.abs().argmin(dim=2, keepdim=True), error).view_as(weight)
+
+
 def _max_pool(maps: Tensor) -> Tensor:
-    return functional.max_pool2d(maps, 3, stride=2, padding=1)
+    """3x3 with stride 2 and padding 1. Faster than max_pool2d, which also tracks indices."""
+    # Floats that are not negative sort as their bits do, and integers need no conversion.
+    bits = maps.view(torch.int16 if maps.element_size() == 2 else torch.int32)
+    return _pool_rows(_pool_rows(bits).transpose(2, 3)).transpose(2, 3).view(maps.dtype)
+
+
+def _pool_rows(maps: Tensor) -> Tensor:
+    even, odd = maps[:, :, 0::2], maps[:, :, 1::2]
+    pooled = even.clone()
+    pooled[:, :, : odd.shape[2]].clamp_(min=odd)
+    pooled[:, :, 1:].clamp_(min=odd[:, :, : even.shape[2] - 1])
+    return pooled

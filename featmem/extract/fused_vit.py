@@ -10,6 +10,9 @@ from torch.nn import functional
 from featmem.extract.kernels import Linear, Target
 from featmem.extract.taps import STATS, Tap, is_vision_transformer, token_statistics
 
+_FEW_TOKENS = 600
+"""While the scores fit in a CPU's cache, two plain products beat torch's flash attention."""
+
 
 def is_plain_transformer(network: Any) -> bool:
     """Whether every block is LayerNorm, attention, LayerNorm and a GELU MLP, and no more."""
@@ -67,13 +70,18 @@ class _FusedBlock:
 
     def add_to(self, tokens: Tensor) -> None:
         qkv = self._qkv(self._normalise(tokens)).unflatten(2, (3, self._heads, -1))
-        query, key, value = qkv.permute(2, 0, 3, 1, 4)
-        attended = functional.scaled_dot_product_attention(query, key, value)
+        attended = _attend(*qkv.permute(2, 0, 3, 1, 4))
         tokens += self._project(attended.transpose(1, 2).flatten(2))
         tokens += self._narrow(self._widen(self._normalise(tokens), gelu=True))
 
     def _normalise(self, tokens: Tensor) -> Tensor:
         return functional.layer_norm(tokens, tokens.shape[2:], eps=self._eps).to(self._dtype)
+
+
+def _attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    if query.dtype == torch.bfloat16 and query.shape[2] <= _FEW_TOKENS:
+        return (query @ key.mT).mul_(query.shape[3] ** -0.5).softmax(dim=3) @ value
+    return functional.scaled_dot_product_attention(query, key, value)
 
 
 def _bias(layer: Any) -> Tensor:

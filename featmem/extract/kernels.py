@@ -25,6 +25,10 @@ class Target:
     def place(self, tensor: Tensor) -> Tensor:
         return tensor.detach().to(self.device, self.dtype)
 
+    def place_bias(self, bias: Tensor) -> Tensor:
+        # oneDNN sums in float32, so an unrounded bias costs nothing there.
+        return bias.detach().float() if has_onednn(self.device) else self.place(bias)
+
 
 class Convolution:
     """Convolution, bias, optional residual and optional ReLU, on channels-last maps."""
@@ -35,7 +39,7 @@ class Convolution:
         self.output_side = (side + 2 * padding - weight.shape[-1]) // stride + 1
         self._fused = has_onednn(target.device)
         self._weight = target.place(weight).contiguous(memory_format=torch.channels_last)
-        self._bias = target.place(bias)
+        self._bias = target.place_bias(bias)
         self._stride, self._padding = stride, padding
         self._geometry = ([padding] * 2, [stride] * 2, [1, 1], 1)
         if self._fused:
@@ -46,18 +50,19 @@ class Convolution:
 
     def __call__(self, maps: Tensor, *, relu: bool) -> Tensor:
         if self._fused:
-            maps = torch.ops.mkldnn._convolution_pointwise(
+            result: Tensor = torch.ops.mkldnn._convolution_pointwise(
                 maps, self._weight, self._bias, *self._geometry, "relu" if relu else "none", [], ""
             )
-            return maps
+            return result
         maps = functional.conv2d(maps, self._weight, self._bias, self._stride, self._padding)
         return maps.relu_() if relu else maps
 
     def add_to(self, shortcut: Tensor, maps: Tensor) -> Tensor:
         """relu(shortcut + convolution(maps)), written over `shortcut`."""
         if self._fused:
+            bias = self._bias.to(maps.dtype)  # This kernel alone takes no wider bias.
             torch.ops.mkldnn._convolution_pointwise_.binary(
-                shortcut, maps, self._weight, self._bias, *self._geometry, "add", 1, "relu", [], ""
+                shortcut, maps, self._weight, bias, *self._geometry, "add", 1, "relu", [], ""
             )
             return shortcut
         return shortcut.add_(self(maps, relu=False)).relu_()
@@ -68,16 +73,16 @@ class Linear:
 
     def __init__(self, weight: Tensor, bias: Tensor, rows: int, target: Target) -> None:
         self._fused = has_onednn(target.device)
-        self._weight, self._bias = target.place(weight), target.place(bias)
+        self._weight, self._bias = target.place(weight), target.place_bias(bias)
         if self._fused:
             self._weight = torch.ops.mkldnn._reorder_linear_weight(self._weight, rows)
 
     def __call__(self, tokens: Tensor, *, gelu: bool = False) -> Tensor:
         if self._fused:
             activation = ("gelu", [], "none") if gelu else ("none", [], "")
-            tokens = torch.ops.mkldnn._linear_pointwise(
+            result: Tensor = torch.ops.mkldnn._linear_pointwise(
                 tokens, self._weight, self._bias, *activation
             )
-            return tokens
+            return result
         tokens = functional.linear(tokens, self._weight, self._bias)
         return functional.gelu(tokens) if gelu else tokens
