@@ -1,0 +1,142 @@
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from torch import nn
+from torch._subclasses.fake_tensor import FakeTensorMode
+
+from featmem.errors import InputError, UsageError
+from featmem.extract import extractor as extractor_module
+from featmem.extract import kernels
+from featmem.extract.cores import single_core_workers
+from featmem.extract.devices import choose_device
+from featmem.extract.extractor import Extractor
+from featmem.extract.fused_resnet import FusedResNet
+from featmem.imaging.picture import Picture
+from tests.extract.helpers import pictures, restored, small_cnn
+
+CPU = torch.device("cpu")
+DATA = Path(__file__).parents[3] / "shared" / "data"
+CASES = [
+    ("resnet18", "stats", 64),
+    ("resnet18", "layer2", 45),
+    ("resnet50", "pooled", 64),
+    ("test_vit", "stats", 64),
+    ("test_vit", "pooled", 64),
+    ("test_convnext", "stats", 64),
+]
+
+
+def reference(backbone, prepared):
+    recipe = backbone.recipe
+    images = np.stack([(p - np.float32(recipe.mean)) / np.float32(recipe.std) for p in prepared])
+    return backbone.reference(torch.from_numpy(images).permute(0, 3, 1, 2)).numpy()
+
+
+def worst_cosine(left, right):
+    left, right = (torch.from_numpy(features).flatten(1).double() for features in (left, right))
+    return torch.cosine_similarity(left, right).min().item()
+
+
+def extract(backbone, device, some_pictures):
+    extractor = Extractor(backbone, device)
+    prepared = [extractor.prepare(picture) for picture in some_pictures]
+    return extractor, prepared, extractor.features(prepared)
+
+
+@pytest.mark.parametrize(("name", "tap", "size"), CASES)
+def test_a_feature_is_the_references_whatever_its_batch(random_timm, name, tap, size):
+    backbone = restored(name, random_timm(name)[1], tap, size)
+    extractor, prepared, features = extract(backbone, CPU, pictures(70))
+    assert (features.dtype, features.shape) == (np.float16, (70, *backbone.recipe.shape))
+    assert worst_cosine(features[-6:], reference(backbone, prepared[-6:])) >= 0.999
+    np.testing.assert_array_equal(extractor.features(prepared[::-1])[::-1], features)
+    np.testing.assert_array_equal(extractor.features(prepared[47:48]), features[47:48])
+    assert extractor.features([]).shape == (0, *backbone.recipe.shape)
+    assert extractor.notice is None
+
+
+@pytest.mark.parametrize("onednn", [True, False])
+@pytest.mark.parametrize(("name", "tap", "size"), CASES[1::2])
+def test_fusion_is_exact_in_float32(random_timm, monkeypatch, onednn, name, tap, size):
+    monkeypatch.setattr(extractor_module, "fast_dtype", lambda _: torch.float32)
+    if not onednn:
+        monkeypatch.setattr(kernels, "has_onednn", lambda _: False)
+    backbone = restored(name, random_timm(name)[1], tap, size)
+    extractor, prepared, features = extract(backbone, CPU, pictures(3))
+    np.testing.assert_allclose(features, reference(backbone, prepared), rtol=1e-3, atol=1e-4)
+    assert extractor.notice is None
+
+
+@pytest.mark.skipif(not DATA.is_dir(), reason="needs the sample images")
+@pytest.mark.parametrize("tap", ["stats", "layer3"])
+def test_pretrained_resnet18_keeps_the_fast_path_on_real_images(tap):
+    paths = sorted(DATA.glob("cch5000-sample/test/*/*"))[::20][:6]
+    paths += sorted(DATA.glob("chest-xray/images/*"))[:2]
+    real = [Picture(np.atleast_3d(np.asarray(Image.open(path)))) for path in paths]
+    backbone = restored("resnet18", tap=tap, size=None)
+    extractor, prepared, features = extract(backbone, CPU, real)
+    assert extractor.notice is None
+    assert worst_cosine(features, reference(backbone, prepared)) >= 0.999
+
+
+@pytest.mark.parametrize("fault", [lambda f: f.roll(1, dims=1), lambda f: f * torch.inf])
+def test_a_wrong_fast_path_is_given_up_with_a_notice(random_timm, monkeypatch, fault):
+    sound = FusedResNet.__call__
+    monkeypatch.setattr(FusedResNet, "__call__", lambda *arguments: fault(sound(*arguments)))
+    backbone = restored("resnet18", random_timm("resnet18")[1])
+    extractor, prepared, features = extract(backbone, CPU, pictures(2))
+    assert "float32" in extractor.notice
+    np.testing.assert_allclose(features, reference(backbone, prepared), rtol=1e-3, atol=1e-4)
+
+
+def test_values_beyond_float16_are_clamped():
+    module = nn.Conv2d(3, 2, 1).requires_grad_(False)
+    module.bias.copy_(torch.tensor([1e6, -1e6]))
+    _, _, features = extract(restored(module, tap="pooled"), CPU, pictures(1))
+    assert features.tolist() == [[65504, -65504]]
+
+
+def test_a_grey_module_sees_the_luma_of_colour():
+    red = Picture(np.tile(np.uint8([255, 0, 0]), (8, 8, 1)))
+    _, prepared, features = extract(restored(small_cnn(1), size=28), CPU, [red])
+    np.testing.assert_allclose(prepared[0], np.full((28, 28, 1), 0.299), atol=1e-5)
+    assert features.shape == (1, 20)
+
+
+def test_workers_leave_other_threads_their_cores():
+    usual = torch.get_num_threads()
+    with single_core_workers(2) as workers, ThreadPoolExecutor() as later:
+        assert workers.submit(torch.get_num_threads).result() == 1
+        assert later.submit(torch.get_num_threads).result() == torch.get_num_threads() == usual
+
+
+def test_a_fused_resnet_stays_on_the_card(random_timm):
+    backbone = restored("resnet18", random_timm("resnet18")[1])
+    card = torch.device("meta")
+    with FakeTensorMode(allow_non_fake_inputs=True):
+        target = kernels.Target(card, torch.float16, 2)
+        fused = FusedResNet(backbone.network, backbone.tap, 64, target)
+        features = fused(torch.empty(2, 3, 64, 64, device=card))
+    assert (features.device, features.dtype, features.shape) == (card, torch.float32, (2, 1920))
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA card")
+@pytest.mark.parametrize(("name", "tap", "size"), CASES)
+def test_cuda_agrees_with_the_reference(random_timm, name, tap, size):
+    backbone = restored(name, random_timm(name)[1], tap, size)
+    extractor, prepared, features = extract(backbone, choose_device("cuda"), pictures(6))
+    assert extractor.notice is None
+    assert worst_cosine(features, reference(backbone, prepared)) >= 0.999
+
+
+def test_choose_device():
+    assert choose_device(None).type == ("cuda" if torch.cuda.is_available() else "cpu")
+    assert choose_device("CPU") == CPU
+    with pytest.raises(UsageError, match="Use cpu, cuda or cuda:N"):
+        choose_device("gpu")
+    with pytest.raises(InputError, match="Use --device cpu"):
+        choose_device("cuda:99")
