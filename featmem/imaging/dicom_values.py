@@ -1,0 +1,63 @@
+"""Reads DICOM attributes as modalities really write them."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydicom.dataset import Dataset
+from pydicom.multival import MultiValue
+
+
+def values(dataset: Dataset, keyword: str) -> list[Any]:
+    value = dataset.get(keyword)
+    if isinstance(value, MultiValue | list):
+        return list(value)
+    return [] if value is None or value in ("", b"") else [value]
+
+
+def text(dataset: Dataset, keyword: str) -> str:
+    return "\\".join(map(str, values(dataset, keyword))).strip(" \0\t\r\n")
+
+
+def integer(dataset: Dataset, keyword: str, default: int) -> int:
+    found = values(dataset, keyword)
+    return int(found[0]) if found else default
+
+
+def decimals(dataset: Dataset, keyword: str) -> list[float]:
+    """The values of a DS or IS attribute, with NaN for one that is no number.
+
+    Parsed from the bytes, as pydicom refuses the decimal commas that some exporters write.
+    """
+    raw = dataset.get_item(keyword).value if keyword in dataset else None
+    parts: Sequence[Any]
+    if isinstance(raw, bytes):
+        written = raw.decode("latin-1").replace(",", ".").strip(" \0")
+        parts = written.split("\\") if written.strip(" \\") else []
+    else:
+        parts = values(dataset, keyword)
+    return [_decimal(part) for part in parts]
+
+
+def _decimal(part: Any) -> float:
+    try:
+        number = float(part)
+    except (ValueError, TypeError):
+        return math.nan
+    return number if math.isfinite(number) else math.nan
+
+
+def first_item(dataset: Dataset, keyword: str) -> Dataset | None:
+    items = dataset.get(keyword)
+    return items[0] if items else None
+
+
+def words(dataset: Dataset, keyword: str) -> NDArray[np.uint16]:
+    """A US, SS or OW attribute as unsigned 16-bit words."""
+    found = values(dataset, keyword)
+    if found and isinstance(found[0], bytes):
+        order = ">" if dataset.original_encoding[1] is False else "<"
+        return np.frombuffer(found[0], f"{order}u2", len(found[0]) // 2).astype(np.uint16)
+    return np.array(found, np.int64).astype(np.uint16)

@@ -1,0 +1,121 @@
+"""The display pipeline: stored value -> modality value -> VOI -> inversion -> 0..1.
+
+Section numbers are those of DICOM PS3.3.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from featmem.imaging.picture import Picture, strips
+
+_Values = NDArray[np.float64]
+
+
+@dataclass(frozen=True, repr=False)
+class Rescale:
+    slope: float = 1.0
+    intercept: float = 0.0
+
+    def __call__(self, values: _Values) -> _Values:
+        return values * self.slope + self.intercept
+
+
+@dataclass(frozen=True, repr=False)
+class Lut:
+    """Values outside the table take its first or last entry (C.11.1.1, C.11.2.1.1)."""
+
+    first: int
+    entries: _Values
+
+    def __call__(self, values: _Values) -> _Values:
+        index = np.rint(np.nan_to_num(values) - self.first).clip(0, len(self.entries) - 1)
+        return self.entries[index.astype(np.intp)]
+
+
+@dataclass(frozen=True, repr=False)
+class Window:
+    """C.11.2.1.2 and C.11.2.1.3."""
+
+    centre: float
+    width: float
+    function: str = "LINEAR"
+
+    def __call__(self, values: _Values) -> _Values:
+        if self.function == "SIGMOID":
+            return 0.5 + 0.5 * np.tanh(2 * (values - self.centre) / self.width)
+        # LINEAR is not defined for a width under 1.
+        if self.function == "LINEAR_EXACT" or self.width < 1:
+            return (values - self.centre) / self.width + 0.5
+        if self.width == 1:
+            return (values > self.centre - 0.5).astype(np.float64)
+        return (values - (self.centre - 0.5)) / (self.width - 1) + 0.5
+
+
+@dataclass(frozen=True, repr=False)
+class Display:
+    modality: Rescale | Lut = Rescale()  # noqa: RUF009 (it is frozen)
+    voi: Window | Lut | None = None
+    """None is min-max. A LUT's entries are from 0 to 1."""
+    rule: str = "min-max"
+    inverted: bool = False
+    padding: tuple[float, float] | None = None
+    """The lowest and highest stored value that is not part of the picture."""
+
+
+def show(stored: NDArray[Any], display: Display, aspect: float) -> Picture:
+    """The picture of (rows, columns, channels) stored values."""
+    if stored.dtype.kind == "f" or stored.dtype.itemsize > 2:
+        voi = display.voi or _min_max([_extremes(strip, display) for strip in strips(stored)])
+        parts = [_brightness(strip, display, voi) for strip in strips(stored)]
+        return Picture(np.concatenate(parts), None, aspect, display.rule)
+
+    # With at most 65,536 different values, the pipeline runs on those and not on the pixels.
+    low, high = int(stored.min()), int(stored.max())
+    origin = min(low, 0)
+    codes = stored.view(f"u{stored.dtype.itemsize}")
+    if origin:
+        codes = codes + codes.dtype.type(-origin)
+    values = np.arange(origin, high + 1)
+    voi = display.voi
+    if voi is None:
+        ends_suffice = display.padding is None and isinstance(display.modality, Rescale)
+        present = np.array([low, high]) if ends_suffice else values[_occurs(codes, len(values))]
+        voi = _min_max([_extremes(present, display)])
+    return Picture(codes, _brightness(values, display, voi), aspect, display.rule)
+
+
+def _occurs(codes: NDArray[Any], count: int) -> NDArray[np.bool_]:
+    occurs = np.zeros(count, np.bool_)
+    for strip in strips(codes):
+        occurs[strip.astype(np.intp)] = True
+    return occurs
+
+
+def _is_picture(stored: NDArray[Any], display: Display) -> NDArray[np.bool_]:
+    keep: NDArray[np.bool_] = np.isfinite(stored)
+    if display.padding:
+        keep &= (stored < display.padding[0]) | (stored > display.padding[1])
+    return keep
+
+
+def _extremes(stored: NDArray[Any], display: Display) -> tuple[float, float]:
+    values = display.modality(stored[_is_picture(stored, display)].astype(np.float64))
+    return float(values.min(initial=np.inf)), float(values.max(initial=-np.inf))
+
+
+def _min_max(extremes: list[tuple[float, float]]) -> Window | Lut:
+    low, high = min(low for low, _ in extremes), max(high for _, high in extremes)
+    if low >= high:
+        return Lut(0, np.zeros(1))
+    return Window((low + high) / 2, high - low, "LINEAR_EXACT")
+
+
+def _brightness(stored: NDArray[Any], display: Display, voi: Window | Lut) -> NDArray[np.float32]:
+    brightness = voi(display.modality(stored.astype(np.float64))).clip(0, 1)
+    if display.inverted:
+        brightness = 1 - brightness
+    shown = _is_picture(stored, display) & ~np.isnan(brightness)
+    return np.where(shown, brightness, 0).astype(np.float32)

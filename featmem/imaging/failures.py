@@ -1,0 +1,15 @@
+"""The two ways in which a file gives no picture.
+
+A reason holds no path, pixel or patient identifier, so equal reasons can be counted and shown.
+"""
+
+CUT_SHORT = "the file is cut short; copy it again"
+DAMAGED = "the file is damaged; copy or export it again"
+
+
+class Skipped(Exception):
+    """The file is not an image to learn from."""
+
+
+class Failed(Exception):
+    """The file should be an image, but cannot be read. The reason names a remedy."""

@@ -1,0 +1,165 @@
+"""TIFF and BigTIFF files. Each full-size page is a frame."""
+
+import struct
+from collections.abc import Iterator
+from enum import IntEnum
+from typing import Any
+
+import imagecodecs
+import numpy as np
+from numpy.typing import NDArray
+
+from featmem.imaging.failures import CUT_SHORT, DAMAGED, Failed
+from featmem.imaging.header import Header
+from featmem.imaging.limits import check_file_size, check_frame_size
+from featmem.imaging.picture import Picture
+from featmem.imaging.raster import as_viewed, aspect_of, rgb_from_inks
+
+
+class _Tag(IntEnum):
+    SUBFILE_TYPE = 254
+    COLUMNS = 256
+    ROWS = 257
+    BITS = 258
+    COMPRESSION = 259
+    PHOTOMETRIC = 262
+    STRIP_OFFSETS = 273
+    ORIENTATION = 274
+    SAMPLES = 277
+    STRIP_BYTES = 279
+    X_RESOLUTION = 282
+    Y_RESOLUTION = 283
+    PLANAR = 284
+    COLOUR_MAP = 320
+    TILE_COLUMNS = 322
+    TILE_ROWS = 323
+    TILE_OFFSETS = 324
+    TILE_BYTES = 325
+    EXTRA_SAMPLES = 338
+    DEPTH = 32997
+
+
+_TAGS = frozenset(_Tag)
+_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _PALETTE, _CMYK, _YCBCR = 0, 1, 2, 3, 5, 6
+_CHANNELS = {_WHITE_IS_ZERO: 1, _BLACK_IS_ZERO: 1, _RGB: 3, _PALETTE: 1, _CMYK: 4, _YCBCR: 3}
+_THUMBNAIL_OR_MASK = 0b101
+_STRAIGHT_ALPHA = 2  # Premultiplied alpha, 1, is already laid on black.
+_OLD_JPEG, _JPEG = 6, 7
+# Field type -> (numpy type, numbers in one value).
+_TYPES = {1: ("u1", 1), 3: ("u2", 1), 4: ("u4", 1), 5: ("u4", 2), 8: ("i2", 1), 9: ("i4", 1)} | {
+    16: ("u8", 1)
+}
+
+_Page = dict[int, NDArray[Any]]
+
+
+class TiffFile:
+    def __init__(self, data: bytes) -> None:
+        self._data = data
+        pages = list(enumerate(_pages(data)))
+        self._frames = [
+            (index, page)
+            for index, page in pages
+            if not _value(page, _Tag.SUBFILE_TYPE, 0) & _THUMBNAIL_OR_MASK
+        ]
+        if not self._frames:
+            raise Failed("the TIFF file has no full-size page; export it as a plain TIFF or PNG")
+        for _, page in self._frames:
+            _check(page, len(data))
+        self.header = Header(is_dicom=False, frames=len(self._frames), encoding="TIFF")
+
+    def picture(self, frame: int, window: tuple[float, float] | None) -> Picture:
+        index, page = self._frames[frame]
+        photometric = _value(page, _Tag.PHOTOMETRIC, _BLACK_IS_ZERO)
+        samples = self._decode(index, page)
+        channels = _CHANNELS[photometric]
+        extra = page.get(_Tag.EXTRA_SAMPLES, np.empty(0)).tolist()[: samples.shape[2] - channels]
+        alpha = None
+        if _STRAIGHT_ALPHA in extra:
+            alpha = samples[..., channels + extra.index(_STRAIGHT_ALPHA)]
+        samples, bits = samples[..., :channels], _value(page, _Tag.BITS, 1)
+        if photometric == _PALETTE:
+            colours = page[_Tag.COLOUR_MAP].reshape(3, -1).T
+            colours = colours >> 8 if colours.max() > 255 else colours
+            samples = colours.astype(np.uint8)[samples[..., 0]]
+        elif photometric == _CMYK:
+            samples = rgb_from_inks(samples)
+        elif bits < 8:
+            samples = np.rint(samples * np.float32(255 / (2**bits - 1))).astype(np.uint8)
+        return as_viewed(
+            samples,
+            alpha,
+            inverted=photometric == _WHITE_IS_ZERO,
+            orientation=_value(page, _Tag.ORIENTATION, 1),
+            aspect=aspect_of(_ratio(page, _Tag.X_RESOLUTION), _ratio(page, _Tag.Y_RESOLUTION)),
+        )
+
+    def _decode(self, index: int, page: _Page) -> NDArray[Any]:
+        """(rows, columns, samples), as stored, except that YCbCr has become RGB."""
+        samples: NDArray[Any] = imagecodecs.tiff_decode(self._data, index=index)
+        shape = (_value(page, _Tag.ROWS, 0), _value(page, _Tag.COLUMNS, 0))
+        if samples.ndim == 3 and _value(page, _Tag.PLANAR, 1) == 2:
+            samples = np.moveaxis(samples, 0, 2)
+        if samples.shape[:2] != shape:
+            raise Failed(DAMAGED)
+        return samples.reshape(*shape, -1)
+
+
+def _pages(data: bytes) -> Iterator[_Page]:
+    """The fields that matter here. Libraries take a cut chain of pages for a shorter file."""
+    order = "<" if data.startswith(b"II") else ">"
+    big = b"+" in data[2:4]
+    word = struct.Struct(order + ("Q" if big else "L"))
+    counter = struct.Struct(order + ("Q" if big else "H"))
+    entry = struct.Struct(order + ("HHQQ" if big else "HHLL"))
+
+    def within(offset: int, length: int) -> int:
+        if offset + length > len(data):
+            raise Failed(CUT_SHORT)
+        return offset
+
+    link, parsed = word.size, 0
+    while offset := word.unpack_from(data, within(link, word.size))[0]:
+        (count,) = counter.unpack_from(data, within(offset, counter.size))
+        first = within(offset + counter.size, count * entry.size)
+        link = first + count * entry.size
+        parsed += link - offset
+        if parsed > len(data):  # The pages overlap or form a loop.
+            raise Failed(DAMAGED)
+        page: _Page = {}
+        for position in range(first, link, entry.size):
+            tag, kind, values, pointer = entry.unpack_from(data, position)
+            if tag in _TAGS and kind in _TYPES and values:
+                name, numbers = _TYPES[kind]
+                dtype = np.dtype(order + name)
+                length = values * numbers * dtype.itemsize
+                start = pointer if length > word.size else position + entry.size - word.size
+                field = np.frombuffer(data, dtype, values * numbers, within(start, length))
+                page.setdefault(tag, field)
+        yield page
+
+
+def _check(page: _Page, file_size: int) -> None:
+    rows, columns = _value(page, _Tag.ROWS, 0), _value(page, _Tag.COLUMNS, 0)
+    check_frame_size(rows, columns)
+    check_frame_size(_value(page, _Tag.TILE_ROWS, 1), _value(page, _Tag.TILE_COLUMNS, 1))
+    samples = _value(page, _Tag.SAMPLES, 1)
+    check_file_size(rows * columns * samples * max(8, _value(page, _Tag.BITS, 1)) // 8)
+    channels = _CHANNELS.get(_value(page, _Tag.PHOTOMETRIC, _BLACK_IS_ZERO))
+    if not channels or not channels <= samples <= channels + 3 or _value(page, _Tag.DEPTH, 1) > 1:
+        raise Failed("the TIFF file is not grey, RGB, palette or CMYK; export it as one of these")
+    offsets = page.get(_Tag.TILE_OFFSETS, page.get(_Tag.STRIP_OFFSETS))
+    lengths = page.get(_Tag.TILE_BYTES, page.get(_Tag.STRIP_BYTES))
+    if offsets is None or lengths is None:
+        raise Failed(DAMAGED)
+    if (offsets.astype(np.float64) + lengths).max() > file_size:
+        raise Failed(CUT_SHORT)
+
+
+def _value(page: _Page, tag: _Tag, default: int) -> int:
+    return int(page[tag][0]) if tag in page else default
+
+
+def _ratio(page: _Page, tag: _Tag) -> float:
+    field = page.get(tag, ())
+    return int(field[0]) / int(field[1]) if len(field) == 2 and field[1] else 0.0
