@@ -116,7 +116,7 @@ def test_workers_leave_other_threads_their_cores():
 
 def test_a_fused_resnet_stays_on_the_card(random_timm):
     backbone = restored("resnet18", random_timm("resnet18")[1])
-    card = torch.device("meta")
+    card = torch.device("cuda:0")
     with FakeTensorMode(allow_non_fake_inputs=True):
         target = kernels.Target(card, torch.float16, 2)
         fused = FusedResNet(backbone.network, backbone.tap, 64, target)
