@@ -66,7 +66,8 @@ def report_agreement(images: Path, plain_file: Path, memory_folder: Path) -> Non
         plain = file["features"][:].astype(np.float64)
     with featmem.open(memory_folder) as memory:
         stored = np.concatenate([batch.features for batch in memory.read()]).astype(np.float64)
-    in_order = [rows[source.path] for source in find_sources([images]) if source.path in rows]
+    paths = [Path(source.name) for source in find_sources([images])]
+    in_order = [rows[path] for path in paths if path in rows]
     # Equal pictures have equal features, and featmem stores the first of them.
     _, firsts = np.unique(plain[in_order], axis=0, return_index=True)
     plain = plain[in_order][np.sort(firsts)]

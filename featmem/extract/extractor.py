@@ -70,7 +70,7 @@ class Extractor:
         """The picture as (size, size, 1 or 3) brightness."""
         brightness = picture.resized(self._recipe.size)
         if brightness.shape[2] > len(self._recipe.mean):
-            return (brightness * _LUMA).sum(axis=2, keepdims=True, dtype=np.float32)
+            brightness = (brightness * _LUMA).sum(axis=2, keepdims=True, dtype=np.float32)
         return brightness
 
     def features(self, prepared: Sequence[Prepared]) -> NDArray[np.float16]:
@@ -140,8 +140,8 @@ class Extractor:
             image[:] = picture
         # By whole rows, since NumPy is slow over an innermost axis of three.
         rows = images.reshape(-1, size * channels)
-        rows -= np.tile(np.float32(recipe.mean), size)
-        rows /= np.tile(np.float32(recipe.std), size)
+        rows -= np.tile(np.array(recipe.mean, np.float32), size)
+        rows /= np.tile(np.array(recipe.std, np.float32), size)
         return torch.from_numpy(images).permute(0, 3, 1, 2)
 
 

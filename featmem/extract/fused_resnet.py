@@ -15,23 +15,23 @@ class FusedResNet:
     """Normalised channels-last images to float32 features. Calls may overlap."""
 
     def __init__(self, network: ResNet, tap: Tap, size: int, target: Target) -> None:
-        self._tap, self._dtype = tap.name, target.dtype
-        # bfloat16 has too few bits for pixels, unless the tap averages their rounding away.
-        coarse = target.dtype == torch.bfloat16 and tap.name != STATS
-        self._pixel_dtype = torch.float32 if coarse else target.dtype
+        self._tap = tap.name
+        stem_target, first_target = _early_targets(network, tap, target)
+        self._pixel_dtype = stem_target.dtype
         weight, bias = _folded(network.conv1, network.bn1)
         weight = _round_keeping_sums(weight, self._pixel_dtype)
-        self._stem = Convolution(weight, bias, 2, 3, size, replace(target, dtype=self._pixel_dtype))
+        self._stem = Convolution(weight, bias, 2, 3, size, stem_target)
         side = (self._stem.output_side + 1) // 2
         self._stages: list[list[_FusedBlock]] = []
         for name in STAGES[: STAGES.index(tap.name) + 1] if tap.name in STAGES else STAGES:
             self._stages.append([])
+            stage_target = first_target if name == STAGES[0] else target
             for block in getattr(network, name):
-                self._stages[-1].append(fused := _FusedBlock(block, side, target))
+                self._stages[-1].append(fused := _FusedBlock(block, side, stage_target))
                 side = fused.output_side
 
     def __call__(self, images: Tensor) -> Tensor:
-        maps = _max_pool(self._stem(images.to(self._pixel_dtype), relu=True)).to(self._dtype)
+        maps = _max_pool(self._stem(images.to(self._pixel_dtype), relu=True))
         moments = []
         for stage in self._stages:
             for block in stage:
@@ -45,6 +45,7 @@ class FusedResNet:
 
 class _FusedBlock:
     def __init__(self, block: Block, side: int, target: Target) -> None:
+        self._dtype = target.dtype
         self._downsample = None
         if len(block.downsample):
             self._downsample = _fuse(block.downsample[0], block.downsample[1], side, target)
@@ -55,10 +56,25 @@ class _FusedBlock:
         self.output_side = side
 
     def __call__(self, maps: Tensor) -> Tensor:
+        maps = maps.to(self._dtype)
         shortcut = self._downsample(maps, relu=False) if self._downsample else maps
         for step in self._steps[:-1]:
             maps = step(maps, relu=True)
         return self._steps[-1].add_to(shortcut, maps)
+
+
+def _early_targets(network: Any, tap: Tap, target: Target) -> tuple[Target, Target]:
+    """The precision of the stem and of the first stage, where bfloat16 can be too coarse.
+
+    Faint texture on a flat background drowns in its rounding. A narrow ResNet's statistics
+    average that away; its other taps need an exact stem, and bottlenecks a first stage too.
+    """
+    if target.dtype != torch.bfloat16:
+        return target, target
+    exact = replace(target, dtype=torch.float32)
+    if network.layer1[0].bottleneck:
+        return exact, exact
+    return target if tap.name == STATS else exact, target
 
 
 def _fuse(convolution: Any, norm: Any, side: int, target: Target) -> Convolution:

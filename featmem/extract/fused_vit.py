@@ -69,7 +69,7 @@ class _FusedBlock:
         self._narrow = Linear(*_scaled(block.mlp.fc2, block.ls2), rows, target)
 
     def add_to(self, tokens: Tensor) -> None:
-        qkv = self._qkv(self._normalise(tokens)).unflatten(2, (3, self._heads, -1))
+        qkv = self._qkv(self._normalise(tokens)).view(*tokens.shape[:2], 3, self._heads, -1)
         attended = _attend(*qkv.permute(2, 0, 3, 1, 4))
         tokens += self._project(attended.transpose(1, 2).flatten(2))
         tokens += self._narrow(self._widen(self._normalise(tokens), gelu=True))

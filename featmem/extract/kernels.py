@@ -79,9 +79,9 @@ class Linear:
 
     def __call__(self, tokens: Tensor, *, gelu: bool = False) -> Tensor:
         if self._fused:
-            activation = ("gelu", [], "none") if gelu else ("none", [], "")
+            activation, algorithm = ("gelu", "none") if gelu else ("none", "")
             result: Tensor = torch.ops.mkldnn._linear_pointwise(
-                tokens, self._weight, self._bias, *activation
+                tokens, self._weight, self._bias, activation, [], algorithm
             )
             return result
         tokens = functional.linear(tokens, self._weight, self._bias)

@@ -15,6 +15,7 @@ class Block(nn.Module):
 
     def __init__(self, inputs: int, width: int, stride: int, bottleneck: bool) -> None:
         super().__init__()
+        self.bottleneck = bottleneck
         self.outputs = 4 * width if bottleneck else width
         if bottleneck:
             shapes = [(inputs, width, 1, 1), (width, width, 3, stride), (width, self.outputs, 1, 1)]
