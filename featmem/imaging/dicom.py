@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from pydicom import uid
 
 from featmem.imaging.dicom_display import grey_display, pixel_aspect
 from featmem.imaging.dicom_luts import show_palette

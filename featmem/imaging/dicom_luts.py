@@ -70,10 +70,10 @@ def _descriptor(dataset: Dataset, keyword: str, signed_input: bool) -> tuple[int
 
 
 def _entries(data: NDArray[np.uint16], count: int) -> NDArray[Any]:
-    if len(data) >= count - 1 > 0 or len(data) == count:  # Some writers count one too many.
-        return data[:count]
-    if len(data) == (count + 1) // 2:
+    if count > 1 and len(data) == (count + 1) // 2:
         return _bytes_of(data)[:count]
+    if len(data) >= count - 1:  # Some writers count one too many.
+        return data[:count]
     raise Failed(_BAD_TABLE)
 
 
@@ -86,7 +86,7 @@ def _expand(data: NDArray[Any], count: int) -> NDArray[np.uint16]:
     entries: list[int] = []
 
     def append(position: int) -> int:
-        kind, length = data[position : position + 2].tolist()
+        kind, length = int(data[position]), int(data[position + 1])
         if kind == _DISCRETE and length:
             entries.extend(data[position + 2 : position + 2 + length].tolist())
             return position + 2 + length

@@ -5,11 +5,10 @@ from bisect import bisect_left
 from itertools import pairwise
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 from pydicom import uid
 from pydicom.encaps import encapsulate
-from pydicom.pixels import get_decoder
+from pydicom.pixels.decoders.base import get_decoder
 
 from featmem.imaging.dicom_parse import UNDEFINED_LENGTH, Parsed, PixelElement
 from featmem.imaging.dicom_plugin import DECODERS, JPEG_2000_START, PLUGIN
@@ -122,7 +121,7 @@ class PixelData:
         """(rows, columns, samples) stored values, and their photometric interpretation."""
         # pydicom is told no more about colour than it needs to lay the samples out.
         layout = "RGB" if self._photometric in _COLOUR else "MONOCHROME2"
-        options = {"photometric_interpretation": layout} | self._options
+        options: dict[str, Any] = {"photometric_interpretation": layout, **self._options}
         if self._fragments:
             stored, photometric = self._decompress(frame, options)
         else:
@@ -142,10 +141,14 @@ class PixelData:
     def _decompress(self, frame: int, options: dict[str, Any]) -> tuple[NDArray[Any], str]:
         data = self._compressed(frame)
         problems: list[Failed] = []
-        options |= {"declared_photometric": self._photometric, "problems": problems}
+        options |= {
+            "number_of_frames": 1,
+            "declared_photometric": self._photometric,
+            "problems": problems,
+        }
         try:
             stored, found = DECODERS[_family(data)].as_array(
-                encapsulate([data]), index=0, number_of_frames=1, decoding_plugin=PLUGIN, **options
+                encapsulate([data]), index=0, decoding_plugin=PLUGIN, **options
             )
         except RuntimeError:
             raise (problems[0] if problems else Failed(DAMAGED)) from None
@@ -163,7 +166,7 @@ class PixelData:
             return stored
         if self.syntax in _LOSSY and (not signed or stored.min() < 0):
             return stored.clip(low, high - 1)  # Overshoot, which a mask would wrap around.
-        masked = stored << (unused - shift)
+        masked: NDArray[Any] = stored << (unused - shift)
         masked >>= unused
         return masked
 

@@ -98,9 +98,9 @@ def _rle(frame: bytes, runner: DecodeRunner) -> tuple[NDArray[Any], str]:
     return samples, runner.get_option("declared_photometric")
 
 
-def _unpack_bits(segment: bytes, most: int) -> bytes:
+def _unpack_bits(segment: bytes, most: int) -> bytes | bytearray:
     try:
-        plane: bytes = imagecodecs.packbits_decode(segment, out=most)
+        plane: bytes | bytearray = imagecodecs.packbits_decode(segment, out=most)
     except imagecodecs.PackbitsError:
         # The byte that pads a segment to an even length looks like the start of a run.
         plane = imagecodecs.packbits_decode(segment[:-1], out=most)

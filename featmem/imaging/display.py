@@ -56,7 +56,7 @@ class Window:
 
 @dataclass(frozen=True, repr=False)
 class Display:
-    modality: Rescale | Lut = Rescale()  # noqa: RUF009 (it is frozen)
+    modality: Rescale | Lut = Rescale()
     voi: Window | Lut | None = None
     """None is min-max. A LUT's entries are from 0 to 1."""
     rule: str = "min-max"
@@ -67,8 +67,9 @@ class Display:
 
 def show(stored: NDArray[Any], display: Display, aspect: float) -> Picture:
     """The picture of (rows, columns, channels) stored values."""
+    voi = display.voi
     if stored.dtype.kind == "f" or stored.dtype.itemsize > 2:
-        voi = display.voi or _min_max([_extremes(strip, display) for strip in strips(stored)])
+        voi = voi or _min_max([_extremes(strip, display) for strip in strips(stored)])
         parts = [_brightness(strip, display, voi) for strip in strips(stored)]
         return Picture(np.concatenate(parts), None, aspect, display.rule)
 
@@ -79,7 +80,6 @@ def show(stored: NDArray[Any], display: Display, aspect: float) -> Picture:
     if origin:
         codes = codes + codes.dtype.type(-origin)
     values = np.arange(origin, high + 1)
-    voi = display.voi
     if voi is None:
         ends_suffice = display.padding is None and isinstance(display.modality, Rescale)
         present = np.array([low, high]) if ends_suffice else values[_occurs(codes, len(values))]

@@ -13,7 +13,7 @@ from featmem.imaging.failures import CUT_SHORT, DAMAGED, Failed
 from featmem.imaging.header import Header
 from featmem.imaging.limits import check_frame_size
 from featmem.imaging.picture import Picture
-from featmem.imaging.raster import as_viewed, exif_orientation, rgb_from_inks
+from featmem.imaging.raster import as_viewed, exif_orientation
 
 _MARKER = re.compile(rb"\xff[\xc0-\xcf\xd9-\xfe]")
 _LOSSLESS, _JPEG_LS, _END, _SCAN = 0xC3, 0xF7, 0xD9, 0xDA
@@ -61,7 +61,7 @@ class JpegStream:
         adobe = self.note(b"Adobe")
         return adobe[11] != 0 if len(adobe) > 11 else None
 
-    def decode(self, **colour_spaces: str) -> NDArray[Any]:
+    def decode(self, **colour_spaces: Any) -> NDArray[Any]:
         """(rows, columns, samples)."""
         if self.is_jpeg_ls:
             return self._interleaved(imagecodecs.jpegls_decode(self.data))
@@ -125,7 +125,8 @@ class JpegFile:
             raise Failed(DAMAGED)
         if stream.samples == 4:
             # Adobe's programs set the custom of storing inks inverted, and viewers follow it.
-            samples = rgb_from_inks(~stream.decode(outcolorspace="CMYK"))
+            light = stream.decode(outcolorspace="CMYK").astype(np.uint16)
+            samples = ((light[..., :3] * light[..., 3:] + 127) // 255).astype(np.uint8)
         else:
             samples = stream.decode()
         return as_viewed(samples, orientation=exif_orientation(stream.note(b"Exif\0")))

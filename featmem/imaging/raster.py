@@ -59,13 +59,6 @@ def _opacity(alpha: NDArray[Any]) -> NDArray[np.float32] | None:
     return opacity.clip(0, 1)[..., None]
 
 
-def rgb_from_inks(cmyk: NDArray[Any]) -> NDArray[Any]:
-    white = np.iinfo(cmyk.dtype).max
-    light = (white - cmyk).astype(np.uint32)
-    rgb: NDArray[Any] = (light[..., :3] * light[..., 3:4] + white // 2) // white
-    return rgb.astype(cmyk.dtype)
-
-
 def exif_orientation(block: bytes) -> int:
     """1 if the EXIF block has none or cannot be parsed: viewers show such a picture unturned."""
     if not block:

@@ -13,7 +13,7 @@ from featmem.imaging.failures import CUT_SHORT, DAMAGED, Failed
 from featmem.imaging.header import Header
 from featmem.imaging.limits import check_file_size, check_frame_size
 from featmem.imaging.picture import Picture
-from featmem.imaging.raster import as_viewed, aspect_of, rgb_from_inks
+from featmem.imaging.raster import as_viewed, aspect_of
 
 
 class _Tag(IntEnum):
@@ -42,13 +42,11 @@ class _Tag(IntEnum):
 _TAGS = frozenset(_Tag)
 _WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _PALETTE, _CMYK, _YCBCR = 0, 1, 2, 3, 5, 6
 _CHANNELS = {_WHITE_IS_ZERO: 1, _BLACK_IS_ZERO: 1, _RGB: 3, _PALETTE: 1, _CMYK: 4, _YCBCR: 3}
+_JPEG_COMPRESSIONS = (6, 7)
 _THUMBNAIL_OR_MASK = 0b101
 _STRAIGHT_ALPHA = 2  # Premultiplied alpha, 1, is already laid on black.
-_OLD_JPEG, _JPEG = 6, 7
 # Field type -> (numpy type, numbers in one value).
-_TYPES = {1: ("u1", 1), 3: ("u2", 1), 4: ("u4", 1), 5: ("u4", 2), 8: ("i2", 1), 9: ("i4", 1)} | {
-    16: ("u8", 1)
-}
+_TYPES = {1: ("u1", 1), 3: ("u2", 1), 4: ("u4", 1), 5: ("u4", 2), 9: ("i4", 1), 16: ("u8", 1)}
 
 _Page = dict[int, NDArray[Any]]
 
@@ -70,39 +68,57 @@ class TiffFile:
 
     def picture(self, frame: int, window: tuple[float, float] | None) -> Picture:
         index, page = self._frames[frame]
-        photometric = _value(page, _Tag.PHOTOMETRIC, _BLACK_IS_ZERO)
-        samples = self._decode(index, page)
-        channels = _CHANNELS[photometric]
-        extra = page.get(_Tag.EXTRA_SAMPLES, np.empty(0)).tolist()[: samples.shape[2] - channels]
-        alpha = None
-        if _STRAIGHT_ALPHA in extra:
-            alpha = samples[..., channels + extra.index(_STRAIGHT_ALPHA)]
-        samples, bits = samples[..., :channels], _value(page, _Tag.BITS, 1)
-        if photometric == _PALETTE:
-            colours = page[_Tag.COLOUR_MAP].reshape(3, -1).T
-            colours = colours >> 8 if colours.max() > 255 else colours
-            samples = colours.astype(np.uint8)[samples[..., 0]]
-        elif photometric == _CMYK:
-            samples = rgb_from_inks(samples)
-        elif bits < 8:
-            samples = np.rint(samples * np.float32(255 / (2**bits - 1))).astype(np.uint8)
+        rendered = _needs_rendering(page)
+        samples, alpha = (self._rendered if rendered else self._stored)(index, page)
         return as_viewed(
             samples,
             alpha,
-            inverted=photometric == _WHITE_IS_ZERO,
+            inverted=not rendered and _photometric(page) == _WHITE_IS_ZERO,
             orientation=_value(page, _Tag.ORIENTATION, 1),
             aspect=aspect_of(_ratio(page, _Tag.X_RESOLUTION), _ratio(page, _Tag.Y_RESOLUTION)),
         )
 
-    def _decode(self, index: int, page: _Page) -> NDArray[Any]:
-        """(rows, columns, samples), as stored, except that YCbCr has become RGB."""
+    def _rendered(self, index: int, page: _Page) -> tuple[NDArray[Any], None]:
+        """libtiff converts, inverts and lays on black. It mirrors but never turns: undo that."""
+        rgba = imagecodecs.tiff_decode(self._data, index=index, asrgb=True)
+        orientation = _value(page, _Tag.ORIENTATION, 1)
+        row_step = -1 if orientation in (3, 4, 7, 8) else 1
+        column_step = -1 if orientation in (2, 3, 6, 7) else 1
+        channels = 1 if _photometric(page) in (_WHITE_IS_ZERO, _BLACK_IS_ZERO) else 3
+        return rgba[::row_step, ::column_step, :channels], None
+
+    def _stored(self, index: int, page: _Page) -> tuple[NDArray[Any], NDArray[Any] | None]:
+        """(rows, columns, 1 or 3) samples at full depth, and their alpha."""
         samples: NDArray[Any] = imagecodecs.tiff_decode(self._data, index=index)
         shape = (_value(page, _Tag.ROWS, 0), _value(page, _Tag.COLUMNS, 0))
         if samples.ndim == 3 and _value(page, _Tag.PLANAR, 1) == 2:
             samples = np.moveaxis(samples, 0, 2)
         if samples.shape[:2] != shape:
             raise Failed(DAMAGED)
-        return samples.reshape(*shape, -1)
+        samples = samples.reshape(*shape, -1)
+        channels = _CHANNELS[_photometric(page)]
+        extra = page.get(_Tag.EXTRA_SAMPLES, np.empty(0)).tolist()[: samples.shape[2] - channels]
+        alpha = None
+        if _STRAIGHT_ALPHA in extra:
+            alpha = samples[..., channels + extra.index(_STRAIGHT_ALPHA)]
+        samples, bits = samples[..., :channels], _value(page, _Tag.BITS, 1)
+        if _photometric(page) == _PALETTE:
+            colours = page[_Tag.COLOUR_MAP].reshape(3, -1).T
+            colours = colours >> 8 if colours.max() > 255 else colours
+            samples = colours.astype(np.uint8)[samples[..., 0]]
+        elif bits < 8:
+            samples = np.rint(samples * np.float32(255 / (2**bits - 1))).astype(np.uint8)
+        return samples, alpha
+
+
+def _photometric(page: _Page) -> int:
+    return _value(page, _Tag.PHOTOMETRIC, _BLACK_IS_ZERO)
+
+
+def _needs_rendering(page: _Page) -> bool:
+    """imagecodecs gives these pages only through libtiff's 8-bit RGBA interface."""
+    is_jpeg = _value(page, _Tag.COMPRESSION, 1) in _JPEG_COMPRESSIONS
+    return is_jpeg or _photometric(page) in (_CMYK, _YCBCR)
 
 
 def _pages(data: bytes) -> Iterator[_Page]:
@@ -145,9 +161,11 @@ def _check(page: _Page, file_size: int) -> None:
     check_frame_size(_value(page, _Tag.TILE_ROWS, 1), _value(page, _Tag.TILE_COLUMNS, 1))
     samples = _value(page, _Tag.SAMPLES, 1)
     check_file_size(rows * columns * samples * max(8, _value(page, _Tag.BITS, 1)) // 8)
-    channels = _CHANNELS.get(_value(page, _Tag.PHOTOMETRIC, _BLACK_IS_ZERO))
+    channels = _CHANNELS.get(_photometric(page))
     if not channels or not channels <= samples <= channels + 3 or _value(page, _Tag.DEPTH, 1) > 1:
         raise Failed("the TIFF file is not grey, RGB, palette or CMYK; export it as one of these")
+    if _needs_rendering(page) and _value(page, _Tag.BITS, 1) > 8:
+        raise Failed("CMYK, YCbCr and JPEG in TIFF are read in 8 bits only; export it as plain RGB")
     offsets = page.get(_Tag.TILE_OFFSETS, page.get(_Tag.STRIP_OFFSETS))
     lengths = page.get(_Tag.TILE_BYTES, page.get(_Tag.STRIP_BYTES))
     if offsets is None or lengths is None:
@@ -161,5 +179,5 @@ def _value(page: _Page, tag: _Tag, default: int) -> int:
 
 
 def _ratio(page: _Page, tag: _Tag) -> float:
-    field = page.get(tag, ())
+    field = page.get(tag, np.empty(0))
     return int(field[0]) / int(field[1]) if len(field) == 2 and field[1] else 0.0

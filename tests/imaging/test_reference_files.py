@@ -1,6 +1,7 @@
 """Files made by other software, against renderings made by other software."""
 
 import csv
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ from featmem.imaging.failures import Skipped
 from featmem.imaging.reader import open_image
 from featmem.imaging.sources import find_sources
 
-IMAGES = Path(__file__).parents[2] / "shared" / "images"
+IMAGES = Path(__file__).parents[3] / "shared" / "images"
 pytestmark = pytest.mark.skipif(not IMAGES.is_dir(), reason="the reference images are not here")
 
 
@@ -53,7 +54,8 @@ def test_every_frame_of_a_twin_gives_the_reference(path, row):
 def test_a_public_file_gives_its_rendering(path, row):
     image = opened(path)
     assert image.header.frames == int(row["frames"])
-    error = difference(image.picture(0, None), path.parent / "expected" / f"{path.stem}.png")
+    picture = replace(image.picture(0, None), aspect=1)  # The renderings keep the stored shape.
+    error = difference(picture, path.parent / "expected" / f"{path.stem}.png")
     assert error.mean() <= 1
     assert error.max() <= 2
 

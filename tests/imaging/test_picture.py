@@ -1,0 +1,57 @@
+import tracemalloc
+
+import numpy as np
+import pytest
+import torch
+
+from featmem.imaging.picture import Picture
+from featmem.imaging.reader import open_image
+from tests.imaging.files import DEEP, GREY, KINDS, dicom, saved
+
+TABLE = np.linspace(0, 1, 4096, dtype=np.float32) ** 2
+
+
+def fingerprint(data):
+    return open_image(data).picture(0, None).fingerprint()
+
+
+@pytest.mark.parametrize("shape", [(150, 150, 3), (700, 500, 1), (30, 900, 3), (1, 1, 1)])
+@pytest.mark.parametrize("deep", [False, True])
+def test_resized_equals_torch(shape, deep):
+    codes = np.random.default_rng(0).integers(0, 4096 if deep else 256, shape)
+    picture = Picture(codes.astype("u2"), TABLE) if deep else Picture(codes.astype("u1"))
+    full = torch.tensor(TABLE[codes] if deep else codes / 255).permute(2, 0, 1)[None]
+    expected = torch.nn.functional.interpolate(full, (224, 224), mode="bilinear", antialias=True)
+    small = picture.resized(224)
+    assert small.dtype == np.float32
+    error = np.abs(small - expected[0].permute(1, 2, 0).numpy()).max()
+    assert error <= (1e-4 if deep else 1.01 / 255)
+
+
+def test_a_radiograph_needs_no_full_size_copy():
+    data = dicom(np.resize(DEEP, (2500, 2000)), BitsStored=12)
+    tracemalloc.start()
+    picture = open_image(data).picture(0, None)
+    picture.resized(224), picture.fingerprint(), picture.is_flat()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < len(data)
+
+
+def test_flat_means_one_brightness():
+    assert open_image(dicom(DEEP, WindowCenter=9000, WindowWidth=9)).picture(0, None).is_flat()
+    assert Picture(np.full((4, 4, 3), [9, 0, 200], np.uint8)).is_flat()
+    speck = np.zeros((900, 900, 1), np.uint8)
+    speck[-1, -1] = 1
+    assert not Picture(speck).is_flat()
+
+
+def test_the_fingerprint_follows_the_picture_and_not_the_file():
+    deep = ["explicit", "big endian", "deflated", "RLE", "JPEG-LS", "J2K", "PNG 16", "TIFF LZW"]
+    assert len({fingerprint(KINDS[kind][0]) for kind in deep}) == 1
+    plain = [dicom(GREY), saved(GREY, "PNG"), saved(np.dstack([GREY] * 3), "TIFF")]
+    assert len(set(map(fingerprint, plain))) == 1
+    nearly = DEEP.copy()
+    nearly[5, 5] += 1
+    others = [dicom(DEEP), dicom(nearly), dicom(DEEP.reshape(41, 33))]
+    assert len(set(map(fingerprint, [*others, dicom(DEEP, WindowCenter=9, WindowWidth=99)]))) == 4
