@@ -42,7 +42,7 @@ class _Tag(IntEnum):
 _TAGS = frozenset(_Tag)
 _WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _PALETTE, _CMYK, _YCBCR = 0, 1, 2, 3, 5, 6
 _CHANNELS = {_WHITE_IS_ZERO: 1, _BLACK_IS_ZERO: 1, _RGB: 3, _PALETTE: 1, _CMYK: 4, _YCBCR: 3}
-_JPEG_COMPRESSIONS = (6, 7)
+_OLD_JPEG, _JPEG = 6, 7
 _THUMBNAIL_OR_MASK = 0b101
 _STRAIGHT_ALPHA = 2  # Premultiplied alpha, 1, is already laid on black.
 # Field type -> (numpy type, numbers in one value).
@@ -63,7 +63,7 @@ class TiffFile:
         if not self._frames:
             raise Failed("the TIFF file has no full-size page; export it as a plain TIFF or PNG")
         for _, page in self._frames:
-            _check(page, len(data))
+            _check(page, data)
         self.header = Header(is_dicom=False, frames=len(self._frames), encoding="TIFF")
 
     def picture(self, frame: int, window: tuple[float, float] | None) -> Picture:
@@ -117,7 +117,7 @@ def _photometric(page: _Page) -> int:
 
 def _needs_rendering(page: _Page) -> bool:
     """imagecodecs gives these pages only through libtiff's 8-bit RGBA interface."""
-    is_jpeg = _value(page, _Tag.COMPRESSION, 1) in _JPEG_COMPRESSIONS
+    is_jpeg = _value(page, _Tag.COMPRESSION, 1) in (_OLD_JPEG, _JPEG)
     return is_jpeg or _photometric(page) in (_CMYK, _YCBCR)
 
 
@@ -155,7 +155,7 @@ def _pages(data: bytes) -> Iterator[_Page]:
         yield page
 
 
-def _check(page: _Page, file_size: int) -> None:
+def _check(page: _Page, data: bytes) -> None:
     rows, columns = _value(page, _Tag.ROWS, 0), _value(page, _Tag.COLUMNS, 0)
     check_frame_size(rows, columns)
     check_frame_size(_value(page, _Tag.TILE_ROWS, 1), _value(page, _Tag.TILE_COLUMNS, 1))
@@ -170,8 +170,12 @@ def _check(page: _Page, file_size: int) -> None:
     lengths = page.get(_Tag.TILE_BYTES, page.get(_Tag.STRIP_BYTES))
     if offsets is None or lengths is None:
         raise Failed(DAMAGED)
-    if (offsets.astype(np.float64) + lengths).max() > file_size:
+    if (offsets.astype(np.float64) + lengths).max() > len(data):
         raise Failed(CUT_SHORT)
+    if _value(page, _Tag.COMPRESSION, 1) == _JPEG:  # libjpeg fills an unfinished strip silently.
+        for start, length in zip(offsets.tolist(), lengths.tolist(), strict=True):
+            if length and data.rfind(b"\xff\xd9", start, start + length) < 0:
+                raise Failed(CUT_SHORT)
 
 
 def _value(page: _Page, tag: _Tag, default: int) -> int:

@@ -133,3 +133,10 @@ def test_a_failure_carries_no_library_message():
     with pytest.raises(Failed) as failed:
         shown(KINDS["PNG"][0].replace(b"IDATx", b"IDAT!"))
     assert failed.value.__context__ is None
+
+
+@pytest.mark.parametrize("kind", ["PNG", "JPEG file", "JPEG 12", "J2K", "RLE", "TIFF JPEG grey"])
+def test_a_compressed_file_whose_copy_stopped_at_full_length_fails(kind):
+    data = KINDS[kind][0]
+    with pytest.raises(Failed):
+        shown(data[:-100] + bytes(100))
