@@ -36,6 +36,7 @@ class _Tag(IntEnum):
     TILE_OFFSETS = 324
     TILE_BYTES = 325
     EXTRA_SAMPLES = 338
+    JPEG_TABLES = 347
     DEPTH = 32997
 
 
@@ -43,10 +44,19 @@ _TAGS = frozenset(_Tag)
 _WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _PALETTE, _CMYK, _YCBCR = 0, 1, 2, 3, 5, 6
 _CHANNELS = {_WHITE_IS_ZERO: 1, _BLACK_IS_ZERO: 1, _RGB: 3, _PALETTE: 1, _CMYK: 4, _YCBCR: 3}
 _OLD_JPEG, _JPEG = 6, 7
+_JPEG_END = b"\xff\xd9"
 _THUMBNAIL_OR_MASK = 0b101
 _STRAIGHT_ALPHA = 2  # Premultiplied alpha, 1, is already laid on black.
 # Field type -> (numpy type, numbers in one value).
-_TYPES = {1: ("u1", 1), 3: ("u2", 1), 4: ("u4", 1), 5: ("u4", 2), 9: ("i4", 1), 16: ("u8", 1)}
+_TYPES = {
+    1: ("u1", 1),
+    3: ("u2", 1),
+    4: ("u4", 1),
+    5: ("u4", 2),
+    7: ("u1", 1),
+    9: ("i4", 1),
+    16: ("u8", 1),
+}
 
 _Page = dict[int, NDArray[Any]]
 
@@ -173,8 +183,10 @@ def _check(page: _Page, data: bytes) -> None:
     if (offsets.astype(np.float64) + lengths).max() > len(data):
         raise Failed(CUT_SHORT)
     if _value(page, _Tag.COMPRESSION, 1) == _JPEG:  # libjpeg fills an unfinished strip silently.
+        if _Tag.JPEG_TABLES in page and _JPEG_END not in page[_Tag.JPEG_TABLES].tobytes():
+            raise Failed(CUT_SHORT)
         for start, length in zip(offsets.tolist(), lengths.tolist(), strict=True):
-            if length and data.rfind(b"\xff\xd9", start, start + length) < 0:
+            if length and data.rfind(_JPEG_END, start, start + length) < 0:
                 raise Failed(CUT_SHORT)
 
 
