@@ -1,0 +1,136 @@
+"""An encrypted feature memory, from which a classifier keeps learning without keeping images.
+
+These names are the whole public API; every other module is internal.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from featmem.version import VERSION
+
+if TYPE_CHECKING:
+    from featmem.audit.verify import Verification
+    from featmem.errors import (
+        BusyError,
+        DamagedError,
+        FeatmemError,
+        InputError,
+        StorageError,
+        SupersededError,
+        UsageError,
+        WrongKeyError,
+    )
+    from featmem.learn.metrics import Scores
+    from featmem.memory.erasure import Erasure
+    from featmem.memory.memory import Memory, open
+    from featmem.memory.reading import Batch
+    from featmem.recipe import Recipe
+    from featmem.workflows.backup import BackupResult, RestoreResult, backup, restore
+    from featmem.workflows.erase import erase
+    from featmem.workflows.evaluate import Evaluation, evaluate
+    from featmem.workflows.holders import (
+        Holder,
+        add_holder,
+        list_holders,
+        remove_holder,
+        rotate_keys,
+    )
+    from featmem.workflows.ingest import ingest
+    from featmem.workflows.ingest_summary import IngestResult
+    from featmem.workflows.init import init
+    from featmem.workflows.label import LabelResult, label
+    from featmem.workflows.predict import Prediction, PredictResult, predict
+    from featmem.workflows.preview import PreviewResult, preview
+    from featmem.workflows.status import Status, status
+    from featmem.workflows.update import UpdateResult, update
+    from featmem.workflows.verify import audit_verify
+
+__version__ = VERSION
+
+__all__ = [
+    "BackupResult",
+    "Batch",
+    "BusyError",
+    "DamagedError",
+    "Erasure",
+    "Evaluation",
+    "FeatmemError",
+    "Holder",
+    "IngestResult",
+    "InputError",
+    "LabelResult",
+    "Memory",
+    "PredictResult",
+    "Prediction",
+    "PreviewResult",
+    "Recipe",
+    "RestoreResult",
+    "Scores",
+    "Status",
+    "StorageError",
+    "SupersededError",
+    "UpdateResult",
+    "UsageError",
+    "Verification",
+    "WrongKeyError",
+    "add_holder",
+    "audit_verify",
+    "backup",
+    "erase",
+    "evaluate",
+    "ingest",
+    "init",
+    "label",
+    "list_holders",
+    "open",
+    "predict",
+    "preview",
+    "remove_holder",
+    "restore",
+    "rotate_keys",
+    "status",
+    "update",
+]
+
+_MODULES = {
+    "errors": (
+        "BusyError",
+        "DamagedError",
+        "FeatmemError",
+        "InputError",
+        "StorageError",
+        "SupersededError",
+        "UsageError",
+        "WrongKeyError",
+    ),
+    "audit.verify": ("Verification",),
+    "learn.metrics": ("Scores",),
+    "memory.erasure": ("Erasure",),
+    "memory.memory": ("Memory", "open"),
+    "memory.reading": ("Batch",),
+    "recipe": ("Recipe",),
+    "workflows.backup": ("BackupResult", "RestoreResult", "backup", "restore"),
+    "workflows.erase": ("erase",),
+    "workflows.evaluate": ("Evaluation", "evaluate"),
+    "workflows.holders": ("Holder", "add_holder", "list_holders", "remove_holder", "rotate_keys"),
+    "workflows.ingest": ("ingest",),
+    "workflows.ingest_summary": ("IngestResult",),
+    "workflows.init": ("init",),
+    "workflows.label": ("LabelResult", "label"),
+    "workflows.predict": ("Prediction", "PredictResult", "predict"),
+    "workflows.preview": ("PreviewResult", "preview"),
+    "workflows.status": ("Status", "status"),
+    "workflows.update": ("UpdateResult", "update"),
+    "workflows.verify": ("audit_verify",),
+}
+
+if not TYPE_CHECKING:
+    # A name is imported when it is first used, so that `status` never waits for torch.
+    def __getattr__(name: str) -> object:
+        for module, names in _MODULES.items():
+            if name in names:
+                return getattr(import_module(f"featmem.{module}"), name)
+        raise AttributeError(f"module 'featmem' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return list(__all__)

@@ -1,0 +1,1 @@
+"""Verification, lineage, leakage and the report."""

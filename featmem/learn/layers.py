@@ -10,7 +10,7 @@ from torch.nn import functional
 from featmem.learn.chance import Chance
 
 WIDTH = 256
-INPUT_DROPOUT = 0.3
+INPUT_NOISE = 0.8
 HIDDEN_DROPOUT = 0.2
 
 
@@ -94,12 +94,14 @@ class Stack(nn.Module):
         self.scaler = scaler
 
     def forward(self, features: Tensor, chance: Chance | None = None) -> Tensor:
-        """With `chance`, dropout is on."""
+        """With `chance` the stack is learning: its input gets noise, its first layer dropout."""
         values: Tensor = self.scaler(as_vectors(features))
+        if chance:
+            values.add_(chance.noise(len(values), values.shape[1], values.device), alpha=INPUT_NOISE)
         for index, layer in enumerate(self.layers):
             if index:
                 values = values.relu()
-            if chance and index < 2:
-                values = chance.dropout(values, HIDDEN_DROPOUT if index else INPUT_DROPOUT)
+            if chance and index == 1:
+                values = chance.dropout(values, HIDDEN_DROPOUT)
             values = layer(values)
         return values

@@ -42,8 +42,9 @@ def focal(logits: Tensor, targets: Tensor, weights: Tensor, gamma: float = 0.0) 
 
 
 def centre(embeddings: Tensor, centres: Tensor, targets: Tensor) -> Tensor:
-    """The squared distance from each embedding to its class's centre, per dimension."""
-    return (embeddings - centres[targets]).square().mean()
+    """The mean Euclidean distance from each embedding to its class's centre."""
+    distances: Tensor = (embeddings - centres[targets]).norm(dim=1)
+    return distances.mean()
 
 
 def distillation(logits: Tensor, teacher: Tensor, records: Tensor, *, multi_label: bool) -> Tensor:

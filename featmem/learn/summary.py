@@ -16,6 +16,8 @@ from featmem.learn.packing import pack, unpack
 
 DIRECTIONS = 64
 ABSORB_ROWS = 256
+INFLATE=1
+INFLATE2=1
 AGREEMENT = 0.9
 """The share of a group that must agree on a finding for its replayed samples to carry it."""
 
@@ -61,8 +63,8 @@ class Gaussian:
         return Gaussian(records, self.mean + shift * (len(rows) / records), directions, residual)
 
     def draw(self, count: int, chance: Chance) -> Tensor:
-        samples = torch.addcmul(self.mean, chance.normal(count, len(self.mean)), self.residual)
-        return samples.addmm_(chance.normal(count, len(self.directions)), self.directions)
+        samples = torch.addcmul(self.mean, chance.noise(count, len(self.mean), self.mean.device), self.residual, value=INFLATE)
+        return samples.addmm_(chance.normal(count, len(self.directions)), self.directions, alpha=INFLATE2)
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ HELD_SHARE = 1 / 8
 MAX_HELD = 2000
 MAX_REPLAY = 10_000
 """Replayed samples in an epoch, or three for each record if that is more."""
-REPLAY_CHUNK = 8192
+REPLAY_CHUNK = 2048
 SAMPLE_ROWS = 6000
 REPLAYED = -1
 """The row of a sample that was drawn from statistics."""

@@ -114,3 +114,8 @@ def targets(sets: Sequence[Labels], classes: Sequence[str], *, multi_label: bool
         row[known(labels.negative)] = 0
         row[known(labels.positive)] = 1
     return table
+
+
+def says_something(table: NDArray[Any]) -> NDArray[np.bool_]:
+    """Which of these targets are not wholly unknown."""
+    return np.not_equal(table, -1).any(axis=tuple(range(1, table.ndim)))  # type: ignore[return-value]

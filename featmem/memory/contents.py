@@ -1,6 +1,7 @@
 """Everything in one commit of a memory, read on demand; and the same, open for change."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any
@@ -13,7 +14,7 @@ from featmem.memory.catalog import Catalog
 from featmem.memory.id_sets import Ids
 from featmem.memory.models import Learning, Models, Statistics
 from featmem.memory.pseudonyms import Pseudonyms
-from featmem.memory.records import Records
+from featmem.memory.records import TRAIN, Records
 from featmem.recipe import Recipe
 from featmem.vault.log import Event
 from featmem.vault.sealing import Json, canonical
@@ -119,6 +120,16 @@ class Changes(Contents):
         self.counters.record += len(ids)
         self.records.append(self.writer, features, {**columns, "id": ids, "commit": self.sequence})
         return ids
+
+    def relabel(self, labels: Mapping[int, Labels]) -> None:
+        """Give the records in these rows new labels."""
+        if labels:
+            records, rows = self.records, np.fromiter(labels, np.intp)
+            numbers = np.array([self.catalog.number(new) for new in labels.values()])
+            records.assign(self.writer, "labels", rows, numbers)
+            self.catalog.keep_only(records["labels"])
+            learned = (records.take("episode", rows) > 0) & (records.take("split", rows) == TRAIN)
+            self.learning.relabelled |= bool(learned.any())
 
     def commit(self, event: Event) -> None:
         loaded = vars(self)  # A part that was never read cannot have changed.

@@ -27,7 +27,7 @@ class Erasure:
     statistics: int
     """Shards of class statistics that they shaped."""
     exact: bool
-    """Whether relearning equals never having had the records. It does unless `--keep` dropped some."""
+    """Whether relearning equals never having had the records. Not so under `--keep`."""
     model: int | None
     """The newest version that is left or was learned again."""
     receipt: Json | None = None

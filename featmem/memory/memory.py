@@ -104,7 +104,7 @@ class Memory:
             return erasure.erase(changes, target.select(changes), block=block)
 
 
-def open_memory(
+def open(
     path: PathLike = "featmem-memory",
     *,
     passphrase: Passphrase = None,

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from featmem.imaging.keys import KEY_KINDS
 from featmem.memory.arrays import Array, Rows
+from featmem.memory.catalog import UNLABELLED
 from featmem.vault.sealing import Json, canonical
 from featmem.vault.snapshot import Snapshot
 from featmem.vault.transaction import Transaction
@@ -98,6 +99,12 @@ class Records:
         """Stored or dropped."""
         return np.not_equal(self["state"], State.ERASED)
 
+    @property
+    def trainable(self) -> NDArray[np.bool_]:
+        """Labelled training records that have a feature."""
+        chosen: NDArray[np.bool_] = (self["split"] == TRAIN) & (self["labels"] != UNLABELLED)
+        return chosen & self.stored
+
     def where(self, column: str, values: NDArray[Any] | list[int]) -> Rows:
         """The rows, not erased, whose column holds one of `values`. Reads a chunk at a time."""
         array = self.arrays[column]
@@ -107,7 +114,7 @@ class Records:
         return rows[self.take("state", rows) != State.ERASED]
 
     def features(self, rows: Rows) -> NDArray[np.float16]:
-        if (self.take("state", rows) != State.STORED).any():
+        if (self["state"][rows] != State.STORED).any():
             raise LookupError("Only a stored record has a feature.")
         return self.arrays["features"].take(self.take("slot", rows))
 

@@ -68,7 +68,7 @@ def _checked_features(features: ArrayLike, shape: tuple[int, ...]) -> NDArray[np
         )
     if not all_finite(values):
         raise InputError(
-            "A feature holds NaN, infinity or a value beyond float16's 65,504. Remove or rescale it."
+            "A feature holds NaN, infinity or a value beyond 65,504. Remove or rescale it."
         )
     return values
 

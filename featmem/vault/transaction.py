@@ -74,10 +74,11 @@ class Transaction(Snapshot):
         """Commit under a new root key, and destroy what is superseded at once, readers or not."""
         self._rekey = True
 
-    def reseal_everything(self) -> None:
+    def reseal_everything(self) -> int:
         self.put_many((key, self.get(key)) for key in self.keys())
         for key, ref in list(self.log.items()):
             self.log.set(key, self._put_object("log", self.fetch("log", ref)))
+        return len(self._written)
 
     def mark_unswept(self) -> None:
         if not self._marked:

@@ -43,8 +43,19 @@ class Vault:
             yield self._newest()
 
     @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Keep other writers out across several transactions."""
+        with self._as_writer():
+            yield
+
+    @contextmanager
     def transaction(self) -> Iterator[Transaction]:
         """Changes to the newest commit. Leaving without `commit` discards them."""
+        with self._as_writer() as newest, self.transaction_on(newest.base) as transaction:
+            yield transaction
+
+    @contextmanager
+    def _as_writer(self) -> Iterator[Snapshot]:
         with self.locks.writing():
             newest = self._newest()
             if newest.base.head.is_backup:
@@ -54,8 +65,7 @@ class Vault:
                 )
             with disk.explained(f"write to {self.folder}"):
                 self._finish_clean_up(newest)
-            with self.transaction_on(newest.base) as transaction:
-                yield transaction
+            yield newest
 
     @contextmanager
     def transaction_on(self, base: Commit) -> Iterator[Transaction]:

@@ -1,0 +1,88 @@
+"""Checking every byte of a memory, and naming what any damage costs."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from featmem.errors import DamagedError
+from featmem.memory import id_sets
+from featmem.memory.contents import Contents
+from featmem.memory.records import COLUMNS, GROUP
+from featmem.vault.check import Fault, check_notes, check_objects, checked_log
+from featmem.vault.log import BrokenLogError
+
+_CONTENTS = {
+    "page": "a page of the manifest, and all that it lists",
+    "log": "an entry of the log",
+    "reads": "a note of a read",
+    "statistics": "class statistics",
+    "backbone": "the backbone's weights",
+}
+
+
+@dataclass(frozen=True)
+class Damage:
+    file: str
+    problem: str
+    affects: str
+    records: list[list[int]] = field(default_factory=list)
+    """The ids concerned, as [first, last] ranges, where they can still be told."""
+
+
+@dataclass(frozen=True)
+class Verification:
+    ok: bool
+    objects: int
+    entries: int
+    """Log entries whose signatures and links hold."""
+    damage: list[Damage]
+
+
+def verify(contents: Contents) -> Verification:
+    """HEAD, the keyring and the witness were checked when `contents` was opened."""
+    snapshot = contents.snapshot
+    results = list(check_objects(snapshot))
+    faults = [*filter(None, results), *check_notes(snapshot)]
+    damage = [_describe(contents, fault) for fault in faults]
+    entries = 0
+    if not any(fault.key.startswith(("page", "log")) for fault in faults):
+        try:
+            entries = len(checked_log(snapshot))
+        except BrokenLogError as error:
+            damage.append(Damage("log", error.problem, "the log from there on"))
+    if not damage and not _table_is_whole(contents):
+        damage.append(Damage(GROUP, "has columns that do not fit together", "the records"))
+    return Verification(not damage, len(results), entries, damage)
+
+
+def _table_is_whole(contents: Contents) -> bool:
+    """Whether zarr itself finds one table here, with a feature of its own for each record."""
+    from featmem.memory.zarr_store import open_group
+
+    arrays = dict(open_group(contents.records).arrays())
+    if len({arrays[column].shape[0] for column in COLUMNS}) != 1:
+        return False
+    slots = np.asarray(arrays["slot"][:])[contents.records.stored]
+    ascending = (np.asarray(arrays["id"][:]), np.append(slots, arrays["features"].shape[0]))
+    return all((np.diff(values) > 0).all() for values in ascending)
+
+
+def _describe(contents: Contents, fault: Fault) -> Damage:
+    kind, *rest = fault.key.split("/")
+    if kind == GROUP and len(rest) > 2:
+        what = "features" if rest[0] == "features" else f"the column {rest[0]}"
+        return Damage(fault.file, fault.problem, what, _ids_in(contents, rest[0], int(rest[2])))
+    if kind == "models":
+        return Damage(fault.file, fault.problem, f"model {int(rest[0])}")
+    return Damage(fault.file, fault.problem, _CONTENTS.get(kind, f"the memory's {fault.key}"))
+
+
+def _ids_in(contents: Contents, array: str, chunk: int) -> list[list[int]]:
+    try:
+        records = contents.records
+        size = records.arrays[array].chunk_rows
+        places = records["slot"] if array == "features" else np.arange(len(records))
+        alive = records.stored if array == "features" else records.present
+        return id_sets.to_ranges(records["id"][alive & (places // size == chunk)])
+    except DamagedError:
+        return []

@@ -1,0 +1,72 @@
+"""`erase`: ERASE, and then learning the deleted versions again from what remains."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from featmem.errors import InputError, UsageError
+from featmem.memory import erasure
+from featmem.memory.erasure import Erasure
+from featmem.memory.memory import Memory, PathLike, changing, vault_of, viewing
+from featmem.memory.pseudonyms import file_hash
+from featmem.memory.selection import FileContent, Target
+from featmem.vault.disk import explained
+from featmem.workflows import lessons
+from featmem.workflows.progress import Progress, silent
+
+
+def erase(
+    memory: Memory,
+    *,
+    patient: str | None = None,
+    issuer: str | None = None,
+    file: PathLike | None = None,
+    site: str | None = None,
+    episode: int | None = None,
+    all: bool = False,
+    block: bool = True,
+    dry_run: bool = False,
+    relearn: bool = True,
+    device: str | None = None,
+    progress: Progress = silent,
+) -> Erasure:
+    """Erase a patient, file, site, episode or all, with every model that they shaped, and relearn.
+
+    The erasure is committed before relearning starts. If that is interrupted, `update` finishes it.
+    """
+    content = None if file is None else file_content(Path(file), memory)
+    target = Target(patient, issuer, content, site, episode, all)
+    if dry_run:
+        with viewing(memory) as contents:
+            return erasure.foresee(contents, target.select(contents).rows)
+    with vault_of(memory).writing():
+        with changing(memory) as changes:
+            erased = erasure.erase(changes, target.select(changes), block=block)
+        return relearn_after(memory, erased, device, progress) if relearn else erased
+
+
+def relearn_after(
+    memory: Memory, erased: Erasure, device: str | None, progress: Progress
+) -> Erasure:
+    learned = lessons.relearn(memory, device, progress)
+    return replace(erased, model=learned[-1]) if learned else erased
+
+
+def file_content(path: Path, memory: Memory) -> FileContent:
+    if path.is_dir():
+        raise UsageError(f"{path} is a folder. --file takes one image; --patient takes them all.")
+    if not path.is_file():
+        raise InputError(f"There is no file {path}. Check the path, or use --patient.")
+    with explained(f"read {path}"):
+        data = path.read_bytes()
+
+    def fingerprints() -> list[bytes]:
+        from featmem.imaging.failures import Failed, Skipped
+        from featmem.imaging.reader import open_image
+
+        try:
+            image, window = open_image(data), memory.recipe.window
+            return [image.picture(n, window).fingerprint() for n in range(image.header.frames)]
+        except (Failed, Skipped):
+            return []
+
+    return FileContent(file_hash(data), fingerprints)

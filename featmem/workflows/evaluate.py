@@ -1,0 +1,140 @@
+"""`evaluate`: a model's scores on the test split, or on labelled images."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from featmem.errors import InputError, UsageError
+from featmem.learn.metrics import Continual, Scores, continual, score
+from featmem.memory.contents import Contents
+from featmem.memory.memory import Memory, PathLike, note_read, viewing
+from featmem.memory.models import Version
+from featmem.workflows.features import FeatureReader
+from featmem.workflows.frames import FrameChoice, Names, Paths, Problem, gather
+from featmem.workflows.labelling import Labeller, LabelOptions, sheet_warnings
+from featmem.workflows.predict import classify
+from featmem.workflows.progress import Progress, silent
+from featmem.workflows.scoring import Answers, ModelLoader, held_out_rows, scorable
+
+
+@dataclass(frozen=True)
+class Evaluation(Scores):
+    model: int
+    classes: list[str]
+    """The order of the confusion matrix."""
+    continual: Continual
+    """Acc, Fgt and backward transfer over the versions up to this one."""
+    left_out: int
+    """Records or images without a label that the model knows."""
+    by_site: dict[str, Scores] = field(default_factory=dict)
+    by_episode: dict[int, Scores] = field(default_factory=dict)
+    """Episode 0 holds the test records that came after the last update."""
+    skipped: int = 0
+    failed: int = 0
+    failures: list[Problem] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def evaluate(
+    memory: Memory,
+    paths: Paths = (),
+    *,
+    model: int | None = None,
+    labels: PathLike | None = None,
+    key_column: str | None = None,
+    label_column: str | None = None,
+    patient_column: str | None = None,
+    patient_from: str | None = None,
+    frames: str | int = "middle",
+    modality: Names = None,
+    view: Names = None,
+    device: str | None = None,
+    progress: Progress = silent,
+) -> Evaluation:
+    """Score a version on the test split or, with `paths`, on those images, which are not stored."""
+    options = LabelOptions(labels, key_column, label_column, patient_column, patient_from)
+    choice = FrameChoice(str(frames), modality, view)
+    if not paths and (options, choice) != (LabelOptions(), FrameChoice()):
+        raise UsageError("These options describe image files. Give their PATH too.")
+    with viewing(memory) as contents:
+        version = contents.models.choose(model)
+        if paths:
+            return _on_images(memory, contents, version, paths, options, choice, device, progress)
+        return _on_test_split(memory, contents, version, device)
+
+
+def _on_test_split(
+    memory: Memory, contents: Contents, version: Version, device: str | None
+) -> Evaluation:
+    rows = held_out_rows(contents)
+    note_read(memory, contents, "evaluate", rows)
+    answers = Answers(contents, ModelLoader(memory, contents, device).load(version.number), rows)
+    if not len(answers.rows):
+        raise InputError(
+            "The test split has no record of a class that this model knows. "
+            "Ingest some with --split test, or give a PATH of labelled images."
+        )
+    sites, episodes = (contents.records[column][answers.rows] for column in ("site", "episode"))
+    return Evaluation(
+        **vars(answers.scores(intervals=True)),
+        model=version.number,
+        classes=version.classes,
+        continual=_over_versions(contents, version),
+        left_out=len(rows) - len(answers.rows),
+        by_site={contents.catalog.sites[n]: answers.scores(sites == n) for n in np.unique(sites)},
+        by_episode={n: answers.scores(episodes == n) for n in np.unique(episodes).tolist()},
+    )
+
+
+def _on_images(
+    memory: Memory,
+    contents: Contents,
+    version: Version,
+    paths: Paths,
+    options: LabelOptions,
+    choice: FrameChoice,
+    device: str | None,
+    progress: Progress,
+) -> Evaluation:
+    sources = gather(paths)
+    labeller = Labeller(options, contents, sources)
+    model = ModelLoader(memory, contents, device).load(version.number)
+    reader = FeatureReader(memory, contents, device)
+    problems: list[Problem] = []
+    labels, pseudonyms, probabilities = [], [], []
+    for frame, answer, _ in classify(reader, model, sources, choice, problems, progress):
+        facts = labeller.facts(frame.source, frame.header)
+        labels.append(facts.labels)
+        pseudonyms.append(facts.patient or contents.pseudonyms.file(frame.sha256))
+        probabilities.append(answer)
+    targets, known = scorable(labels, model)
+    if not known.any():
+        raise InputError(
+            f"None of the {len(labels):,} images that could be read has a label that the model "
+            "knows. Give --labels SHEET, or --labels folders with a folder for each class."
+        )
+    patients = np.array(pseudonyms, np.uint64)[known]
+    scores = score(
+        np.stack(probabilities)[known], targets[known], model.classes, patients, intervals=True
+    )
+    warnings = [*sheet_warnings(labeller.sheet, labeller.matcher), *reader.warnings]
+    trained = contents.records.where("id", contents.models.shaped_by(version.number))
+    if seen := int(np.isin(patients, contents.records.take("patient", trained)).sum()):
+        warnings.append(f"Images of patients that the model learned from: {seen:,}. They flatter.")
+    failures = [problem for problem in problems if problem.outcome == "failed"]
+    return Evaluation(
+        **vars(scores),
+        model=version.number,
+        classes=version.classes,
+        continual=_over_versions(contents, version),
+        left_out=len(labels) - scores.records,
+        skipped=len(problems) - len(failures),
+        failed=len(failures),
+        failures=failures,
+        warnings=warnings,
+    )
+
+
+def _over_versions(contents: Contents, last: Version) -> Continual:
+    versions = (version for version in contents.models.versions() if version.number <= last.number)
+    return continual([Scores.from_json(version.scores) for version in versions if version.scores])

@@ -1,0 +1,132 @@
+"""The one path from files to decoded frames, shared by ingest, predict, evaluate and preview."""
+
+import os
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass, replace
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+from featmem.errors import InputError, UsageError
+from featmem.imaging.failures import Failed, Skipped
+from featmem.imaging.frames import choose_frames
+from featmem.imaging.header import Header
+from featmem.imaging.picture import Picture
+from featmem.imaging.reader import ImageFile, open_image
+from featmem.imaging.sources import Source, find_sources
+from featmem.memory.memory import PathLike
+from featmem.memory.pseudonyms import file_hash
+from featmem.workflows.overlap import in_threads
+
+Paths = PathLike | Iterable[PathLike]
+Names = str | Collection[str] | None
+
+_THREADS = min(os.cpu_count() or 1, 16)
+_EAGER_FRAMES = 8
+
+
+@dataclass(frozen=True, repr=False)
+class Frame:
+    """One frame of an image file. `pixels` is None if there was no need to decode it."""
+
+    source: Source
+    header: Header
+    sha256: bytes
+    number: int
+    pixels: NDArray[Any] | None = None
+    """What `prepare` made of the picture; further on, its feature."""
+    fingerprint: bytes = b""
+    rule: str = ""
+    is_flat: bool = False
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A file, or one of its frames, that gave no picture."""
+
+    file: str
+    outcome: str
+    """`skipped` if it is no image to learn from, `failed` if it should have been one."""
+    reason: str
+
+
+@dataclass(frozen=True)
+class FrameChoice:
+    frames: str = "middle"
+    modality: Names = None
+    view: Names = None
+
+    def __post_init__(self) -> None:
+        choose_frames(self.frames, 1)  # Refuses a malformed choice before any work starts.
+
+    def numbers(self, header: Header) -> list[int]:
+        filters = (("modality", self.modality, header.modality), ("view", self.view, header.view))
+        for option, allowed, value in filters:
+            if allowed and value.casefold() not in _name_set(allowed):
+                raise Skipped(f"{option} {value or 'not stated'}, left out by --{option}")
+        return choose_frames(self.frames, header.frames)
+
+
+def _name_set(names: str | Collection[str]) -> set[str]:
+    listed = names if isinstance(names, str) else ",".join(names)
+    return {name.strip().casefold() for name in listed.split(",")}
+
+
+def gather(paths: Paths) -> list[Source]:
+    given = [Path(p) for p in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+    if not given:
+        raise UsageError("Name at least one file or folder of images.")
+    if not (sources := find_sources(given)):
+        raise InputError(
+            f"There is no file in {', '.join(map(str, given))}. "
+            "Name a folder that holds DICOM, PNG, JPEG or TIFF images."
+        )
+    return sources
+
+
+def read_frames(
+    sources: list[Source],
+    choice: FrameChoice,
+    window: tuple[float, float] | None,
+    prepare: Callable[[Picture], NDArray[Any]],
+    needs_pixels: Callable[[Frame], bool] = lambda _: True,
+) -> Generator[tuple[float, Frame | Problem], None, None]:
+    """Each chosen frame or its problem, in order, with the fraction of the files done."""
+
+    def decode(image: ImageFile, frame: Frame) -> Frame | Problem:
+        if not needs_pixels(frame):
+            return frame
+        try:
+            picture = image.picture(frame.number, window)
+        except Failed as failure:
+            return Problem(frame.source.name, "failed", str(failure))
+        return replace(
+            frame,
+            pixels=prepare(picture),
+            fingerprint=picture.fingerprint(),
+            rule=picture.rule,
+            is_flat=picture.is_flat(),
+        )
+
+    def read(source: Source) -> Iterable[Frame | Problem]:
+        try:
+            data = source.read()
+            image = open_image(data)
+            numbers = choice.numbers(image.header)
+        except (Skipped, Failed) as problem:
+            outcome = "skipped" if isinstance(problem, Skipped) else "failed"
+            return [Problem(source.name, outcome, str(problem))]
+        sha256 = file_hash(data)
+        frames: Iterator[Frame | Problem] = (
+            decode(image, Frame(source, image.header, sha256, number)) for number in numbers
+        )
+        # A long cine loop is decoded as it is consumed, so that it never sits in RAM whole.
+        return chain(list(islice(frames, _EAGER_FRAMES)), frames)
+
+    with closing(in_threads(read, sources, threads=_THREADS, look_ahead=_THREADS + 1)) as files:
+        for done, items in enumerate(files, start=1):
+            for item in items:
+                yield done / len(sources), item

@@ -1,0 +1,97 @@
+"""`ingest`: image files become records."""
+
+import time
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+import numpy as np
+
+from featmem.memory.memory import Memory, PathLike, changing, vault_of, viewing
+from featmem.workflows.features import FeatureReader
+from featmem.workflows.frames import FrameChoice, Names, Paths, Problem, gather, read_frames
+from featmem.workflows.ingest_summary import REPORT_HEADER, IngestResult, Tally
+from featmem.workflows.intake import Intake
+from featmem.workflows.labelling import Labeller, LabelOptions, sheet_warnings
+from featmem.workflows.progress import Progress, silent
+from featmem.workflows.status import split_warnings
+from featmem.workflows.tables import Row, check_output, table_file
+
+COMMIT_SECONDS = 30.0
+COMMIT_BYTES = 128 * 2**20
+
+
+def ingest(
+    memory: Memory,
+    paths: Paths,
+    *,
+    labels: PathLike | None = None,
+    key_column: str | None = None,
+    label_column: str | None = None,
+    patient_column: str | None = None,
+    patient_from: str | None = None,
+    split: str = "auto",
+    frames: str | int = "middle",
+    modality: Names = None,
+    view: Names = None,
+    unblock: bool = False,
+    dry_run: bool = False,
+    report: PathLike | None = None,
+    device: str | None = None,
+    progress: Progress = silent,
+) -> IngestResult:
+    """Store a feature for each image below `paths`. The arguments are those of `featmem ingest`.
+
+    A bad file is counted and never stops the run. After an interruption, the same call goes on
+    from the last commit.
+    """
+    started = time.monotonic()
+    options = LabelOptions(labels, key_column, label_column, patient_column, patient_from, split)
+    choice = FrameChoice(str(frames), modality, view)
+    report_path = None if report is None else Path(report)
+    sources = gather(paths)
+    if report_path:
+        check_output(report_path, [options.sheet])
+    tally = Tally(labels_given=labels is not None, frames=choice.frames)
+
+    with ExitStack() as stack:
+        if not dry_run:
+            stack.enter_context(vault_of(memory).writing())
+        with viewing(memory) as contents:
+            labeller = Labeller(options, contents, sources)
+            intake = Intake(contents, labeller, unblock=unblock)
+            reader = None if dry_run else FeatureReader(memory, contents, device)
+        if reader:
+            items = reader.read(sources, choice, intake.needs_pixels)
+        else:
+            window = memory.recipe.window
+            items = read_frames(sources, choice, window, lambda _: np.empty(0), intake.needs_pixels)
+        append_to_report = stack.enter_context(table_file(report_path, REPORT_HEADER))
+        rows: list[Row] = []
+
+        def commit() -> None:
+            if dry_run:
+                intake.discard()
+            elif intake.has_changes():
+                with changing(memory) as changes:
+                    intake.commit(changes)
+            append_to_report(rows)  # Only now is "stored" true.
+            rows.clear()
+
+        due = time.monotonic() + COMMIT_SECONDS
+        for done, item in stack.enter_context(closing(items)):
+            if isinstance(item, Problem):
+                rows.append(tally.problem(item))
+            else:
+                rows.append(tally.frame(item, intake.decide(item)))
+            progress("Reading images", done)
+            if time.monotonic() >= due or intake.waiting_bytes >= COMMIT_BYTES:
+                commit()
+                due = time.monotonic() + COMMIT_SECONDS
+        commit()
+
+    warnings = sheet_warnings(labeller.sheet, labeller.matcher)
+    if reader:
+        with viewing(memory) as contents:
+            warnings += [*split_warnings(contents), *reader.warnings]
+    notes = labeller.sheet.notes if labeller.sheet else []
+    return tally.result(time.monotonic() - started, notes, warnings, dry_run=dry_run)

@@ -1,0 +1,139 @@
+"""`label`: adding and correcting the labels of stored records, with no need of their pixels."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from featmem.errors import UsageError
+from featmem.imaging.keys import KEY_KINDS
+from featmem.imaging.matching import Matcher
+from featmem.imaging.sheet import Sheet
+from featmem.labels import Labels, overlay
+from featmem.memory import id_sets
+from featmem.memory.contents import Contents
+from featmem.memory.memory import Memory, PathLike, changing
+from featmem.vault.log import Event
+from featmem.workflows.frames import FrameChoice, Paths, Problem, gather, read_frames
+from featmem.workflows.labelling import Labeller, LabelOptions, sheet_warnings
+from featmem.workflows.progress import count_of
+
+
+@dataclass(frozen=True)
+class LabelResult:
+    changed: int
+    """Records whose labels are different now."""
+    unchanged: int
+    unmatched: int
+    """Rows of the sheet that name no record."""
+    failed: int
+    failures: list[Problem]
+    notes: list[str]
+    warnings: list[str]
+
+
+@dataclass(frozen=True, repr=False)
+class _Matches:
+    labels: dict[int, Labels]
+    """By row."""
+    sheet: Sheet | None
+    matcher: Matcher | None
+    failures: list[Problem]
+    warnings: list[str]
+
+
+def label(
+    memory: Memory,
+    sheet: PathLike,
+    paths: Paths = (),
+    *,
+    key_column: str | None = None,
+    label_column: str | None = None,
+) -> LabelResult:
+    """Give stored records the labels of a sheet. A blank in the sheet changes nothing.
+
+    Rows find their records by the digests kept at ingest. With `paths`, they find files there
+    instead, and each file its records by content; `sheet` may then be "folders".
+    """
+    options = LabelOptions(sheet, key_column, label_column)
+    with changing(memory) as changes:
+        found = _by_files(changes, options, paths) if paths else _by_digests(changes, options)
+        numbers, catalog = changes.records["labels"], changes.catalog
+        changed = {}
+        for row, given in found.labels.items():
+            old = catalog.sets[numbers[row]]
+            new = overlay(old, catalog.respell(given), multi_label=memory.multi_label)
+            if new != old:
+                changed[row] = new
+        if changed:
+            changes.relabel(changed)
+            ids = changes.records.take("id", np.array(sorted(changed)))
+            changes.commit(Event("label", {"changed": len(ids)}, id_sets.span(ids)))
+    return LabelResult(
+        changed=len(changed),
+        unchanged=len(found.labels) - len(changed),
+        unmatched=len(found.matcher.unmatched_rows()) if found.matcher else 0,
+        failed=len(found.failures),
+        failures=found.failures,
+        notes=found.sheet.notes if found.sheet else [],
+        warnings=[*sheet_warnings(found.sheet, found.matcher), *found.warnings],
+    )
+
+
+def _by_digests(contents: Contents, options: LabelOptions) -> _Matches:
+    sheet = options.read_sheet(multi_label=contents.about.multi_label)
+    if sheet is None:
+        raise UsageError("Name a label sheet, or give `folders` and the PATH that holds them.")
+    matcher = Matcher(sheet, contents.pseudonyms.label_key)
+    ids, files = contents.records["id"], contents.records["file"]
+
+    def each_file_once() -> Iterator[tuple[str, dict[str, int]]]:
+        seen = set()
+        for row, keys in _candidates(contents, matcher):
+            if files[row] not in seen:
+                seen.add(files[row])
+                yield f"record {ids[row]}", keys
+
+    matcher.check(each_file_once())
+    entries = ((row, matcher.match(keys)) for row, keys in _candidates(contents, matcher))
+    return _Matches({row: entry.labels for row, entry in entries if entry}, sheet, matcher, [], [])
+
+
+def _candidates(contents: Contents, matcher: Matcher) -> Iterator[tuple[int, dict[str, int]]]:
+    wanted = {
+        KEY_KINDS.index(kind): np.sort(np.fromiter(digests, np.uint64))
+        for kind, digests in matcher.wanted().items()
+        if digests
+    }
+    for start, keys in contents.records.arrays["keys"].chunks():
+        hit = np.zeros(len(keys), np.bool_)
+        for column, digests in wanted.items():
+            hit |= (
+                digests.take(digests.searchsorted(keys[:, column]), mode="clip") == keys[:, column]
+            )
+        for offset in np.flatnonzero(hit).tolist():
+            yield start + offset, dict(zip(KEY_KINDS, keys[offset].tolist(), strict=True))
+
+
+def _by_files(contents: Contents, options: LabelOptions, paths: Paths) -> _Matches:
+    sources = gather(paths)
+    labeller = Labeller(options, contents, sources)
+    by_file: dict[int, Labels] = {}
+    disputed, failures = set(), []
+    headers = read_frames(sources, FrameChoice(), None, lambda _: np.empty(0), lambda _: False)
+    for _, item in headers:
+        if isinstance(item, Problem):
+            failures += [item] if item.outcome == "failed" else []
+        elif labels := contents.catalog.respell(labeller.facts(item.source, item.header).labels):
+            file = contents.pseudonyms.file(item.sha256)
+            if by_file.setdefault(file, labels) != labels:
+                disputed.add(file)
+    rows = contents.records.where("file", [file for file in by_file if file not in disputed])
+    files = contents.records.take("file", rows).tolist()
+    warnings = []
+    if disputed:
+        warnings.append(f"Copies of {count_of(len(disputed), 'file')} disagree; left unchanged.")
+    if absent := len(by_file) - len(disputed) - len(set(files)):
+        warnings.append(f"Labelled files that are not in the memory: {absent:,}. Ingest them.")
+    matched = {row: by_file[file] for row, file in zip(rows.tolist(), files, strict=True)}
+    return _Matches(matched, labeller.sheet, labeller.matcher, failures, warnings)

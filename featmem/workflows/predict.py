@@ -1,0 +1,154 @@
+"""`predict`: a model's answers for new images. Nothing is stored."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from featmem.imaging.sources import Source
+from featmem.memory.memory import Memory, PathLike, viewing
+from featmem.workflows.features import FeatureReader
+from featmem.workflows.frames import Frame, FrameChoice, Names, Paths, Problem, gather
+from featmem.workflows.progress import Progress, silent
+from featmem.workflows.scoring import ModelLoader
+from featmem.workflows.tables import Row, check_output, table_file
+
+if TYPE_CHECKING:
+    from featmem.learn.learners import Model
+
+_BATCH = 64
+
+
+@dataclass(frozen=True)
+class Prediction:
+    file: str
+    frame: int
+    """Counted from 1."""
+    label: str
+    """The likeliest class; with several findings, those at 0.5 or more, or "No Finding"."""
+    confidence: float
+    """The label's probability; with several findings, that of the least certain decision."""
+    probabilities: dict[str, float]
+    unfamiliar: bool
+    """The image is unlike anything in the memory, so its probabilities mean little."""
+
+
+@dataclass(frozen=True)
+class PredictResult:
+    predicted: int
+    skipped: int
+    failed: int
+    unfamiliar: int
+    model: int
+    classes: list[str]
+    predictions: list[Prediction]
+    skip_reasons: dict[str, int]
+    failures: list[Problem]
+    warnings: list[str]
+
+
+def predict(
+    memory: Memory,
+    paths: Paths,
+    *,
+    out: PathLike | None = None,
+    model: int | None = None,
+    frames: str | int = "middle",
+    modality: Names = None,
+    view: Names = None,
+    device: str | None = None,
+    progress: Progress = silent,
+) -> PredictResult:
+    """Classify the images below `paths`, sorted by file, and write them to `out` as CSV if given."""
+    choice, sources = FrameChoice(str(frames), modality, view), gather(paths)
+    if out is not None:
+        check_output(Path(out), [source.name for source in sources[:1]])
+    with viewing(memory) as contents:
+        version = contents.models.choose(model)
+        classifier = ModelLoader(memory, contents, device).load(version.number)
+        reader = FeatureReader(memory, contents, device)
+    problems: list[Problem] = []
+    predictions = [
+        _prediction(frame, probabilities, unfamiliar, classifier)
+        for frame, probabilities, unfamiliar in classify(
+            reader, classifier, sources, choice, problems, progress
+        )
+    ]
+    predictions.sort(key=lambda prediction: (prediction.file, prediction.frame))
+    reasons = Counter(problem.reason for problem in problems if problem.outcome == "skipped")
+    failures = [problem for problem in problems if problem.outcome == "failed"]
+    result = PredictResult(
+        predicted=len(predictions),
+        skipped=reasons.total(),
+        failed=len(failures),
+        unfamiliar=sum(prediction.unfamiliar for prediction in predictions),
+        model=version.number,
+        classes=version.classes,
+        predictions=predictions,
+        skip_reasons=dict(reasons),
+        failures=failures,
+        warnings=reader.warnings,
+    )
+    if out is not None:
+        header, *rows = prediction_table(result)
+        with table_file(Path(out), header) as append:
+            append(rows)
+    return result
+
+
+def classify(
+    reader: FeatureReader,
+    model: "Model",
+    sources: list[Source],
+    choice: FrameChoice,
+    problems: list[Problem],
+    progress: Progress,
+) -> Iterator[tuple[Frame, NDArray[np.float32], bool]]:
+    """Each frame with its probabilities and whether it is unfamiliar. The rest join `problems`."""
+
+    def answers(frames: list[Frame]) -> Iterator[tuple[Frame, NDArray[np.float32], bool]]:
+        if features := [frame.pixels for frame in frames if frame.pixels is not None]:
+            said = model.predict(np.stack(features))
+            bare = [replace(frame, pixels=None) for frame in frames]
+            yield from zip(bare, said.probabilities, said.unfamiliar.tolist(), strict=True)
+
+    waiting: list[Frame] = []
+    with closing(reader.read(sources, choice)) as items:
+        for done, item in items:
+            if isinstance(item, Problem):
+                problems.append(item)
+            else:
+                waiting.append(item)
+            if len(waiting) == _BATCH:
+                yield from answers(waiting)
+                waiting = []
+            progress("Classifying images", done)
+    yield from answers(waiting)
+
+
+def prediction_table(result: PredictResult) -> Iterator[Row]:
+    """The header and the rows. `frame` is a column only if a file gave several rows."""
+    several = len({prediction.file for prediction in result.predictions}) < result.predicted
+    probabilities = (f"p_{name}" for name in result.classes)
+    yield ["file", "label", "confidence", *probabilities, "unfamiliar", *["frame"] * several]
+    for row in result.predictions:
+        marks = [int(row.unfamiliar), *[row.frame] * several]
+        yield [row.file, row.label, row.confidence, *row.probabilities.values(), *marks]
+
+
+def _prediction(
+    frame: Frame, probabilities: NDArray[np.float32], unfamiliar: bool, model: "Model"
+) -> Prediction:
+    rounded = [round(probability, 6) for probability in probabilities.tolist()]
+    by_class = dict(zip(model.classes, rounded, strict=True))
+    if model.multi_label:
+        label = "|".join(name for name, p in by_class.items() if p >= 0.5) or "No Finding"
+        confidence = round(min(max(p, 1 - p) for p in rounded), 6)
+    else:
+        label, confidence = model.classes[int(probabilities.argmax())], max(rounded)
+    return Prediction(frame.source.name, frame.number + 1, label, confidence, by_class, unfamiliar)

@@ -1,0 +1,123 @@
+"""`status`: what a memory holds."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from featmem.learn.metrics import Scores
+from featmem.memory.catalog import UNLABELLED
+from featmem.memory.contents import Contents
+from featmem.memory.memory import Memory, viewing
+from featmem.memory.models import Version
+from featmem.memory.records import SPLITS, TEST, TRAIN, State
+from featmem.recipe import Recipe
+
+_LISTED_CLASSES = 10
+
+
+@dataclass(frozen=True)
+class ModelVersion:
+    """One version, with its scores on the test split as it was then."""
+
+    model: int
+    parent: int | None
+    episode: int
+    learner: str
+    time: str
+    classes: int
+    records: int
+    accuracy: float | None
+    balanced_accuracy: float | None
+    auroc: float | None
+
+
+@dataclass(frozen=True)
+class Status:
+    memory_id: str
+    site: str
+    recipe: Recipe
+    multi_label: bool
+    backup: bool
+    records: int
+    """Those that have a feature."""
+    dropped: int
+    erased: int
+    patients: int
+    classes: dict[str, int]
+    splits: dict[str, int]
+    unlabelled: int
+    waiting: int
+    """Labelled training records that the next update will learn."""
+    model: int | None
+    learner: str
+    keep: str | None
+    versions: list[ModelVersion]
+    warnings: list[str]
+
+
+def status(memory: Memory) -> Status:
+    """Count what the memory holds, without opening a feature."""
+    with viewing(memory) as contents:
+        records = contents.records
+        stored = records.stored
+        states = np.bincount(records["state"], minlength=len(State)).tolist()
+        splits = np.bincount(records["split"][stored], minlength=len(SPLITS)).tolist()
+        versions = contents.models.versions()
+        patients = np.sort(records["patient"][records.present])
+        warnings = split_warnings(contents)
+        if contents.learning.relearn:
+            warnings.append("An erasure deleted model versions. `featmem update` relearns them.")
+        return Status(
+            memory_id=memory.id,
+            site=memory.site,
+            recipe=memory.recipe,
+            multi_label=memory.multi_label,
+            backup=contents.snapshot.base.head.is_backup,
+            records=states[State.STORED],
+            dropped=states[State.DROPPED],
+            erased=states[State.ERASED],
+            patients=int(np.count_nonzero(np.diff(patients, prepend=np.uint64(0)))),
+            classes=contents.catalog.class_counts(records["labels"][stored]),
+            splits=dict(zip(SPLITS, splits, strict=True)),
+            unlabelled=int(np.count_nonzero(stored & (records["labels"] == UNLABELLED))),
+            waiting=int(np.count_nonzero(records.trainable & (records["episode"] == 0))),
+            model=versions[-1].number if versions else None,
+            learner=contents.learning.learner,
+            keep=contents.learning.keep,
+            versions=[describe(version) for version in versions],
+            warnings=warnings,
+        )
+
+
+def describe(version: Version) -> ModelVersion:
+    scores = Scores.from_json(version.scores) if version.scores else None
+    return ModelVersion(
+        model=version.number,
+        parent=version.parent,
+        episode=version.episode,
+        learner=version.settings["learner"],
+        time=version.time,
+        classes=len(version.classes),
+        records=version.records,
+        accuracy=scores.accuracy if scores else None,
+        balanced_accuracy=scores.balanced_accuracy if scores else None,
+        auroc=scores.auroc if scores else None,
+    )
+
+
+def split_warnings(contents: Contents) -> list[str]:
+    records = contents.records
+    train, test = (
+        contents.catalog.class_counts(records["labels"][records["split"] == split]).keys()
+        for split in (TRAIN, TEST)
+    )
+    gaps = (
+        (test - train, "training record, so they cannot be learned"),
+        (train - test, "test record, so they cannot be scored"),
+    )
+    return [f"Classes without a {problem}: {_some(names)}." for names, problem in gaps if names]
+
+
+def _some(names: set[str]) -> str:
+    more = f" and {len(names) - _LISTED_CLASSES:,} more" if len(names) > _LISTED_CLASSES else ""
+    return ", ".join(sorted(names)[:_LISTED_CLASSES]) + more

@@ -1,0 +1,169 @@
+"""`update`: learning a new episode from the new records and the memory."""
+
+import time
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from featmem.errors import InputError
+from featmem.learn.metrics import Scores
+from featmem.learn.settings import Settings
+from featmem.memory import id_sets
+from featmem.memory.catalog import UNLABELLED
+from featmem.memory.contents import Changes, Contents
+from featmem.memory.memory import Memory, changing, vault_of, viewing
+from featmem.memory.models import Learning
+from featmem.vault.log import Event
+from featmem.workflows.episodes import training_episode
+from featmem.workflows.lessons import Lesson, learn_version, relearn
+from featmem.workflows.progress import Progress, silent
+from featmem.workflows.scoring import Answers, ModelLoader, held_out_rows
+from featmem.workflows.status import split_warnings
+
+
+@dataclass(frozen=True)
+class UpdateResult:
+    model: int
+    learner: str
+    classes: list[str]
+    seconds: float
+    episode: int
+    new_records: int
+    """Training records that were learned for the first time."""
+    dropped: int
+    """Features that `keep` destroyed."""
+    relearned: list[int]
+    """Versions that an earlier erasure had left to learn again."""
+    scores: Scores | None
+    """On the test split; None if it has no record of these classes."""
+    previous_scores: Scores | None
+    """The version before, on today's test records of the classes that it knows."""
+    warnings: list[str]
+
+
+def update(
+    memory: Memory,
+    *,
+    learner: str | None = None,
+    keep: int | str | None = None,
+    seed: int = 0,
+    grow: int = 0,
+    max_layers: int = Settings.max_layers,
+    compact: bool = False,
+    without: Collection[str] = (),
+    epochs: int | None = None,
+    device: str | None = None,
+    progress: Progress = silent,
+) -> UpdateResult:
+    """Learn a model version. The arguments are those of `featmem update`.
+
+    `learner` and `keep` hold until changed. `keep` (20, "25%", or "all" to stop) destroys the
+    other training features of each class.
+    """
+    started = time.monotonic()
+    # The lock is held throughout, so no erasure can come between reading records and committing.
+    with vault_of(memory).writing():
+        with viewing(memory) as contents:
+            settings = choose_settings(
+                contents.learning, learner, keep, seed, grow, max_layers, compact, without, epochs
+            )
+        relearned = relearn(memory, device, progress)
+        with changing(memory) as changes:
+            if lesson := _new_lesson(changes, settings):
+                result = _learn(changes, ModelLoader(memory, changes, device), lesson, progress)
+            elif relearned:
+                result = _newest(changes)
+            else:
+                raise InputError(
+                    "There is nothing new to learn: no labelled training record or label has "
+                    "come since the last update. Ingest or label more images first."
+                )
+    return replace(result, relearned=relearned, seconds=round(time.monotonic() - started, 3))
+
+
+def choose_settings(
+    held: Learning,
+    learner: str | None,
+    keep: int | str | None,
+    seed: int,
+    grow: int,
+    max_layers: int,
+    compact: bool,
+    without: Collection[str],
+    epochs: int | None,
+) -> Settings:
+    kept = held.keep if keep is None else None if keep == "all" else str(keep).strip()
+    parts = tuple(sorted({without} if isinstance(without, str) else set(without)))
+    return Settings(learner or held.learner, seed, kept, grow, max_layers, compact, parts, epochs)
+
+
+def _new_lesson(changes: Changes, settings: Settings) -> Lesson | None:
+    records, held, parent = changes.records, changes.learning, changes.models.newest()
+    number = changes.counters.episode + 1
+    waiting = records.stored & (records["labels"] != UNLABELLED) & (records["episode"] == 0)
+    records.assign(changes.writer, "episode", np.flatnonzero(waiting), number)
+    episode, rows = training_episode(changes, through=number, after=parent.episode if parent else 0)
+    switched = (settings.learner, settings.keep) != (held.learner, held.keep)
+    revision = parent is not None and (held.relabelled or switched or settings.compact)
+    if not episode.new.any() and not revision:
+        return None
+    return Lesson(number, episode, rows, settings, parent, revision)
+
+
+def _learn(
+    changes: Changes, loader: ModelLoader, lesson: Lesson, progress: Progress
+) -> UpdateResult:
+    version, scores, previous = learn_version(changes, loader, lesson, progress)
+    before = Answers(changes, previous, held_out_rows(changes)) if previous else None
+    dropped = _bound_memory(changes, lesson)
+    settings, new = lesson.settings, lesson.rows[lesson.episode.new]
+    changes.counters.episode = lesson.number
+    changes.learning = Learning(settings.learner, settings.keep)
+    counts = {"records": len(lesson.rows), "new": len(new), "dropped": dropped}
+    warnings = split_warnings(changes)
+    changes.commit(
+        Event("update", counts, id_sets.span(changes.records["id"][new]), [version.number])
+    )
+    return UpdateResult(
+        model=version.number,
+        learner=settings.learner,
+        classes=version.classes,
+        seconds=0,
+        episode=lesson.number,
+        new_records=len(new),
+        dropped=dropped,
+        relearned=[],
+        scores=scores,
+        previous_scores=before.scores() if before and len(before.rows) else None,
+        warnings=warnings,
+    )
+
+
+def _bound_memory(changes: Changes, lesson: Lesson) -> int:
+    from featmem.learn.keep import reduce
+
+    reduction = reduce(lesson.episode, lesson.settings)
+    for shard, (values, absorbed) in reduction.summaries.items():
+        ids = changes.records["id"][lesson.rows[absorbed]]
+        changes.statistics.absorb(changes.writer, shard, values, ids)
+    if reduction.drop.any():
+        changes.records.drop(changes.writer, lesson.rows[reduction.drop])
+    return int(reduction.drop.sum())
+
+
+def _newest(contents: Contents) -> UpdateResult:
+    version = contents.models.choose(None)
+    return UpdateResult(
+        model=version.number,
+        learner=version.settings["learner"],
+        classes=version.classes,
+        seconds=0,
+        episode=version.episode,
+        new_records=0,
+        dropped=0,
+        relearned=[],
+        scores=Scores.from_json(version.scores) if version.scores else None,
+        previous_scores=None,
+        warnings=[],
+    )
