@@ -1,0 +1,1 @@
+"""featmem's command line: it parses, calls one workflow and prints."""

@@ -28,7 +28,7 @@ class UnlearnableError(InputError):
 
 
 def training_episode(contents: Contents, *, through: int, after: int) -> tuple[Episode, Rows]:
-    """The training records of episodes 1 to `through`, and their rows. Those past `after` are new."""
+    """The training records of episodes 1 to `through` (new past `after`), and their rows."""
     records, multi_label = contents.records, contents.about.multi_label
     episodes = records["episode"]
     rows = np.flatnonzero(records.trainable & (episodes > 0) & (episodes <= through))

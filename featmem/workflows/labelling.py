@@ -1,5 +1,6 @@
 """What is known of an image besides its picture: labels, patient, split and label keys."""
 
+import os
 import re
 import threading
 from dataclasses import dataclass
@@ -56,7 +57,9 @@ class LabelOptions:
         return None if self.labels in (None, "folders", "none") else Path(self.labels or "")
 
     def read_sheet(self, *, multi_label: bool) -> Sheet | None:
-        return self.sheet and read_sheet(
+        if self.sheet is None:
+            return None
+        return read_sheet(
             self.sheet,
             multi_label=multi_label,
             key_column=self.key_column,
@@ -113,7 +116,6 @@ class Labeller:
     def _keys(
         self, source: Source, header: Header | None = None, *, patient: str = ""
     ) -> dict[str, int]:
-        root = Path(source.name).absolute().parts[-len(source.relative.parts) - 1]
         ids = {"patient": patient}
         if header:
             ids = {
@@ -123,7 +125,7 @@ class Labeller:
                 "accession": header.accession,
                 "patient": header.patient_id,
             }
-        texts = image_keys(source.relative, root=root, **ids)
+        texts = image_keys(source.relative, root=_root_name(source), **ids)
         return {kind: self._digest(kind, text) for kind, text in texts.items()}
 
     def _patient_in_path(self, source: Source) -> str:
@@ -151,6 +153,12 @@ class Labeller:
         return next((_SPLIT_FOLDERS[name] for name in folders if name in _SPLIT_FOLDERS), None)
 
 
+def _root_name(source: Source) -> str:
+    """The name of the folder or archive that the user gave as PATH, also if it was `.`."""
+    parts = PurePath(os.path.normpath(Path(source.name).absolute())).parts
+    return re.sub(r"(?i)\.zip$", "", parts[-len(source.relative.parts) - 1])
+
+
 def _class_folder(source: Source) -> str:
     folders = (folder.strip() for folder in reversed(source.relative.parts[:-1]))
     return next((name for name in folders if name.casefold() not in _SPLIT_FOLDERS), "")
@@ -159,7 +167,7 @@ def _class_folder(source: Source) -> str:
 def sheet_warnings(sheet: Sheet | None, matcher: Matcher | None) -> list[str]:
     if not sheet or not matcher:
         return []
-    warnings = []
+    warnings = matcher.warnings()
     if unmatched := matcher.unmatched_rows():
         warnings.append(
             f"{count_of(len(unmatched), 'sheet row')} matched no image: line {_some(unmatched)}. "

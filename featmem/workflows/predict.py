@@ -64,7 +64,7 @@ def predict(
     device: str | None = None,
     progress: Progress = silent,
 ) -> PredictResult:
-    """Classify the images below `paths`, sorted by file, and write them to `out` as CSV if given."""
+    """Classify the images below `paths`, sorted by file, and write a CSV to `out` if given."""
     choice, sources = FrameChoice(str(frames), modality, view), gather(paths)
     if out is not None:
         check_output(Path(out), [source.name for source in sources[:1]])

@@ -64,10 +64,9 @@ def update(
     started = time.monotonic()
     # The lock is held throughout, so no erasure can come between reading records and committing.
     with vault_of(memory).writing():
-        with viewing(memory) as contents:
-            settings = choose_settings(
-                contents.learning, learner, keep, seed, grow, max_layers, compact, without, epochs
-            )
+        settings = check_settings(
+            memory, learner, keep, seed, grow, max_layers, compact, without, epochs
+        )
         relearned = relearn(memory, device, progress)
         with changing(memory) as changes:
             if lesson := _new_lesson(changes, settings):
@@ -82,8 +81,8 @@ def update(
     return replace(result, relearned=relearned, seconds=round(time.monotonic() - started, 3))
 
 
-def choose_settings(
-    held: Learning,
+def check_settings(
+    memory: Memory,
     learner: str | None,
     keep: int | str | None,
     seed: int,
@@ -93,6 +92,9 @@ def choose_settings(
     without: Collection[str],
     epochs: int | None,
 ) -> Settings:
+    """The settings of the next update: what was asked for, and what holds from the last one."""
+    with viewing(memory) as contents:
+        held = contents.learning
     kept = held.keep if keep is None else None if keep == "all" else str(keep).strip()
     parts = tuple(sorted({without} if isinstance(without, str) else set(without)))
     return Settings(learner or held.learner, seed, kept, grow, max_layers, compact, parts, epochs)

@@ -1,0 +1,44 @@
+"""Declaring commands whose options come in groups that several commands share."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import fields, is_dataclass
+from typing import Any
+
+import typer
+
+Command = Callable[..., None]
+
+
+def group(help: str | None = None, *, add_completion: bool = False) -> typer.Typer:
+    return typer.Typer(
+        help=help,
+        add_completion=add_completion,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    )
+
+
+def command(app: typer.Typer, name: str, example: str) -> Callable[[Command], Command]:
+    """Register a command. A parameter whose type is a dataclass becomes one option a field."""
+
+    def register(function: Command) -> Command:
+        own = inspect.signature(function).parameters.values()
+        groups = {p.name: p.annotation for p in own if is_dataclass(p.annotation)}
+        parameters = [p for p in own if p.name not in groups]
+        for options in reversed(groups.values()):
+            parameters += inspect.signature(options).parameters.values()
+
+        def grouped(**given: Any) -> None:
+            for parameter, options in groups.items():
+                given[parameter] = options(**{f.name: given.pop(f.name) for f in fields(options)})
+            function(**given)
+
+        named = [p.replace(kind=inspect.Parameter.KEYWORD_ONLY) for p in parameters]
+        grouped.__signature__ = inspect.Signature(named)  # type: ignore[attr-defined]
+        grouped.__annotations__ = {p.name: p.annotation for p in named}
+        app.command(name, help=function.__doc__, epilog=f"Example: featmem {example}")(grouped)
+        return function
+
+    return register

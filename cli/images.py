@@ -1,0 +1,125 @@
+"""`preview`, `ingest` and `label`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import featmem
+
+from .commands import command, group
+from .file_summaries import report_problems, show_ingest, show_sheet, show_skips
+from .invocation import Invocation, exit_code
+from .options import (
+    Device,
+    FrameOptions,
+    IngestOptions,
+    KeyColumn,
+    LabelColumn,
+    LabelOptions,
+    OptionalPaths,
+    Paths,
+    Window,
+    argument,
+    flag,
+    option,
+    parse_window,
+)
+from .terminal import count_of, progress_bar, say
+
+if TYPE_CHECKING:
+    from featmem import IngestResult, Memory
+
+app = group()
+
+
+@command(app, "preview", "preview export/ --out previews/")
+def preview(
+    call: Invocation,
+    selection: FrameOptions,
+    paths: Paths,
+    out: Annotated[Path, option("DIR", "The folder for the PNG files.")],
+    full_size: Annotated[bool, flag("--full-size", "Before the resize.")] = False,
+    size: Annotated[int, option("N", "The side of the backbone's square.", "--size")] = 224,
+    window: Window = None,
+) -> None:
+    """Write what the backbone would see. Needs no memory."""
+    with progress_bar() as progress:
+        result = featmem.preview(
+            paths,
+            out,
+            full_size=full_size,
+            size=size,
+            window=parse_window(window),
+            progress=progress,
+            **vars(selection),
+        )
+    report_problems(result.failures)
+
+    def summarise() -> None:
+        written = count_of(result.written, "picture")
+        say(f"Wrote {written} to {out}, skipped {result.skipped:,}, failed {result.failed:,}.")
+        show_skips(result.skip_reasons)
+
+    call.finish(result, summarise, code=exit_code(result.failed))
+
+
+@command(app, "ingest", "ingest export/ --labels findings.xlsx")
+def ingest(
+    call: Invocation,
+    selection: FrameOptions,
+    storing: IngestOptions,
+    labelling: LabelOptions,
+    paths: Paths,
+    device: Device = None,
+) -> None:
+    """Turn images into records. The images are neither kept nor changed."""
+    with call.open() as memory:
+        result = ingest_and_report(call, memory, paths, device, labelling, storing, selection)
+
+    def summarise() -> None:
+        if result.stored and not result.dry_run:
+            say("Next: `featmem update` learns the new records.")
+
+    call.finish(result, summarise, code=exit_code(result.failed))
+
+
+def ingest_and_report(
+    call: Invocation, memory: "Memory", paths: list[Path], device: str | None, *groups: object
+) -> "IngestResult":
+    options = {name: value for options in groups for name, value in vars(options).items()}
+    with progress_bar() as progress:
+        result = featmem.ingest(memory, paths, device=device, progress=progress, **options)
+    if not call.as_json:
+        show_ingest(result)
+    report_problems(result.failures, result.warnings)
+    return result
+
+
+@command(app, "label", "label corrections.csv")
+def label(
+    call: Invocation,
+    sheet: Annotated[str, argument("SHEET", "A CSV, TSV or xlsx sheet, or `folders` with a PATH.")],
+    paths: OptionalPaths = None,
+    key_column: KeyColumn = None,
+    label_column: LabelColumn = None,
+) -> None:
+    """Add or correct the labels of stored records.
+
+    The images are not needed. With PATH, rows name the files there, which find their records by
+    content.
+    """
+    with call.open() as memory:
+        result = featmem.label(
+            memory, sheet, paths or (), key_column=key_column, label_column=label_column
+        )
+    report_problems(result.failures, result.warnings)
+
+    def summarise() -> None:
+        show_sheet(result.notes)
+        say(
+            f"Changed {count_of(result.changed, 'record')}, unchanged {result.unchanged:,}, "
+            f"unmatched rows {result.unmatched:,}."
+        )
+        if result.changed:
+            say("Next: `featmem update` learns the new labels.")
+
+    call.finish(result, summarise, code=exit_code(result.failed))

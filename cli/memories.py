@@ -1,0 +1,178 @@
+"""`init`, `status`, `backup` and `restore`."""
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import featmem
+
+from .commands import command, group
+from .file_summaries import counted
+from .invocation import Invocation, as_fields
+from .options import (
+    Device,
+    NoPassphrase,
+    NoRelearn,
+    Window,
+    argument,
+    flag,
+    lower_case,
+    option,
+    parse_window,
+)
+from .terminal import count_of, decimal, note, percent, progress_bar, say, table, warn
+
+if TYPE_CHECKING:
+    from featmem import Recipe, Status
+
+app = group()
+
+Keyring = Annotated[Path | None, option("DIR", "The keyring's folder, apart from the backup.")]
+
+
+@command(app, "init", 'init --site "General Hospital"')
+def init(
+    call: Invocation,
+    site: Annotated[str, option("NAME", "Your hospital or department.")],
+    backbone: Annotated[
+        str, option("B", "resnet18, resnet50, dinov2-small, vit-b16, a timm name or a hub id.")
+    ] = "resnet18",
+    weights: Annotated[Path | None, option("F", "A safetensors file, for use offline.")] = None,
+    tap: Annotated[
+        str, option("T", "stats, pooled, or a map such as layer3.", callback=lower_case)
+    ] = "stats",
+    size: Annotated[int | None, option("N", "The picture's side.  [default: 224]")] = None,
+    window: Window = None,
+    multi_label: Annotated[bool, flag("--multi-label", "Several findings an image.")] = False,
+    no_passphrase: NoPassphrase = False,
+) -> None:
+    """Make a memory, and an identity if there is none."""
+    from featmem.workflows.identity import find_identity
+
+    if re.fullmatch(r"layer\d", tap):
+        note(f"Warning: recognisable images can be rebuilt from the {tap} map by any key holder.")
+        call.confirm("Store feature maps all the same?")
+    identity = find_identity()
+    is_new = not identity.exists()
+    memory = featmem.init(
+        call.memory,
+        site=site,
+        backbone=backbone,
+        weights=weights,
+        tap=tap,
+        size=size,
+        window=parse_window(window),
+        multi_label=multi_label,
+        passphrase=lambda: call.passphrase(new=is_new),
+        no_passphrase=no_passphrase,
+    )
+    note(f"Your key is {identity.path}. If it or its passphrase is lost, so is the memory.")
+    note(
+        "Add a recovery holder: run `featmem key show` with another FEATMEM_HOME, then "
+        "`featmem key add recovery PUBLIC_KEY` here."
+    )
+    if not identity.has_passphrase:
+        warn(["Your key has no passphrase. `featmem key passwd` sets one."])
+
+    def summarise() -> None:
+        say(f"Made the memory {memory.id} in {call.memory}: {_recipe(memory.recipe)}.")
+        say("Next: `featmem ingest PATH` stores the features of your images.")
+
+    call.finish({"memory_id": memory.id, "recipe": as_fields(memory.recipe)}, summarise)
+
+
+@command(app, "status", "status --json")
+def status(call: Invocation) -> None:
+    """Show what the memory holds."""
+    with call.open() as memory:
+        result = featmem.status(memory)
+    warn(result.warnings)
+    call.finish(result, lambda: _show_status(result))
+
+
+@command(app, "backup", "backup /backups/featmem")
+def backup(
+    call: Invocation,
+    folder: Annotated[Path, argument("DIR", "A new folder, or an earlier backup of this memory.")],
+    keyring: Keyring = None,
+) -> None:
+    """Write a consistent copy, or bring one up to date."""
+    with call.open() as memory:
+        result = featmem.backup(memory, folder, keyring=keyring)
+    copied = f"copied {result.copied:,} of {count_of(result.objects, 'object')}"
+    call.finish(result, lambda: say(f"Backed up commit {result.commit} to {folder}: {copied}."))
+
+
+@command(app, "restore", "restore /backups/featmem")
+def restore(
+    call: Invocation,
+    folder: Annotated[Path, argument("DIR", "A folder that `backup` wrote.")],
+    keyring: Keyring = None,
+    receipt: Annotated[
+        list[Path] | None, option("FILE", "The receipt of a later erasure. Repeat it for each.")
+    ] = None,
+    without_erasures: Annotated[
+        bool, flag("--without-erasures", "Go on although erased patients may come back.")
+    ] = False,
+    no_relearn: NoRelearn = False,
+    device: Device = None,
+) -> None:
+    """Make a backup the live memory, and apply later erasures again."""
+    from featmem.workflows.identity import ask_once
+
+    call.confirm(f"Replace {call.memory} with the backup? Whatever came after it is lost.")
+    passphrase = ask_once(call.passphrase)
+    with progress_bar() as progress:
+        result = featmem.restore(
+            folder,
+            call.memory,
+            keyring=keyring,
+            receipts=receipt or (),
+            without_erasures=without_erasures,
+            relearn=not no_relearn,
+            passphrase=passphrase,
+            device=device,
+            progress=progress,
+        )
+
+    def summarise() -> None:
+        say(f"Restored commit {result.commit}: {count_of(result.records, 'record')}.")
+        if result.erasures:
+            again = count_of(result.erasures, "later erasure")
+            say(f"Applied {again} again, to {count_of(result.erased, 'record')}.")
+
+    call.finish(result, summarise)
+
+
+def _recipe(recipe: "Recipe") -> str:
+    window = f", window {recipe.window[0]:g}/{recipe.window[1]:g}" if recipe.window else ""
+    values = " x ".join(f"{side:,}" for side in recipe.shape)
+    return f"{recipe.backbone} at {recipe.size} px, tap {recipe.tap} ({values} values){window}"
+
+
+def _show_status(status: "Status") -> None:
+    say(f"{'Backup of memory' if status.backup else 'Memory'} {status.memory_id}")
+    others = {"Unlabelled": status.unlabelled, "Dropped": status.dropped, "Erased": status.erased}
+    facts = {
+        "Site": status.site,
+        "Recipe": _recipe(status.recipe),
+        "Records": f"{status.records:,}: {counted(status.splits)}",
+        **{name: count for name, count in others.items() if count},
+        "Patients": status.patients,
+        "Findings" if status.multi_label else "Classes": counted(status.classes) or "none",
+        "Learner": status.learner + (f", keeping {status.keep} a class" if status.keep else ""),
+    }
+    table(facts.items(), left=2)
+    if status.versions:
+        header = "Model Learner Time Episode Classes Records Accuracy Balanced AUROC"
+        rows = [
+            [
+                *(v.model, v.learner, v.time, v.episode, v.classes, v.records),
+                *(percent(v.accuracy), percent(v.balanced_accuracy), decimal(v.auroc)),
+            ]
+            for v in status.versions
+        ]
+        say()
+        table([header.split(), *rows], left=3)
+    if status.waiting:
+        say(f"Next: `featmem update` learns {count_of(status.waiting, 'new training record')}.")

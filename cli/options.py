@@ -1,0 +1,86 @@
+"""Options that several commands take, each under one name."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from featmem.errors import UsageError
+
+
+def option(metavar: str, help: str, *names: str, **settings: Any) -> Any:
+    return typer.Option(*names, metavar=metavar, help=help, **settings)
+
+
+def flag(name: str, help: str) -> Any:
+    return typer.Option(name, help=help)
+
+
+def argument(metavar: str, help: str) -> Any:
+    return typer.Argument(metavar=metavar, help=help, show_default=False)
+
+
+def lower_case(text: str | None) -> str | None:
+    return text and text.strip().lower()
+
+
+Paths = Annotated[list[Path], argument("PATH", "Image files, folders or ZIP archives.")]
+OptionalPaths = Annotated[
+    list[Path] | None, argument("PATH", "Image files, folders or ZIP archives.")
+]
+Device = Annotated[str | None, option("NAME", "cpu, cuda or cuda:N.  [default: cuda if present]")]
+Model = Annotated[int | None, option("N", "The model version.  [default: the newest]", "--model")]
+Window = Annotated[
+    str | None, option("C/W", "A fixed window for grey DICOM, such as 40/400 for CT.", "--window")
+]
+NoPassphrase = Annotated[bool, flag("--no-passphrase", "Leave the identity's key unprotected.")]
+NoRelearn = Annotated[bool, flag("--no-relearn", "Leave relearning to the next `update`.")]
+KeyColumn = Annotated[str | None, option("NAME", "The sheet's column that names the images.")]
+LabelColumn = Annotated[str | None, option("NAME", "The sheet's label column, or A,B,C.")]
+
+
+@dataclass(frozen=True)
+class FrameOptions:
+    frames: Annotated[
+        str, option("F", "first, middle, all, or a count of evenly spaced frames.")
+    ] = "middle"
+    modality: Annotated[str | None, option("LIST", "Only these modalities, such as CR,DX.")] = None
+    view: Annotated[str | None, option("LIST", "Only these views, such as PA,AP.")] = None
+
+
+@dataclass(frozen=True)
+class LabelOptions:
+    labels: Annotated[
+        str | None,
+        option(
+            "SHEET",
+            "A CSV, TSV or xlsx sheet, `folders` or `none`.  [default: folders, but not for DICOM]",
+        ),
+    ] = None
+    key_column: KeyColumn = None
+    label_column: LabelColumn = None
+    patient_column: Annotated[str | None, option("NAME", "The sheet's patient column.")] = None
+    patient_from: Annotated[
+        str | None, option("REGEX", "Its first group, in a file's path, is the patient id.")
+    ] = None
+
+
+@dataclass(frozen=True)
+class IngestOptions:
+    split: Annotated[
+        str, option("NAME", "auto (by patient), train or test.", callback=lower_case)
+    ] = "auto"
+    unblock: Annotated[bool, flag("--unblock", "Admit erased patients who consent again.")] = False
+    dry_run: Annotated[bool, flag("--dry-run", "Read and count, but store nothing.")] = False
+    report: Annotated[Path | None, option("CSV", "List every file with its outcome.")] = None
+
+
+def parse_window(text: str | None) -> tuple[float, float] | None:
+    if text is None:
+        return None
+    try:
+        centre, width = map(float, text.split("/"))
+    except ValueError:
+        raise UsageError("--window takes a centre and a width, such as 40/400.") from None
+    return centre, width

@@ -1,0 +1,89 @@
+"""Printing, in which users' text stays text. Results go to standard output, all else to error."""
+
+import re
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+_SECONDS_BETWEEN_LINES = 30.0
+
+
+def inert(text: object) -> str:
+    """Spell out the characters with which a name could move the cursor or forge a line."""
+    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], str(text))
+
+
+def say(text: str = "") -> None:
+    print(inert(text))
+
+
+def note(text: str) -> None:
+    sys.stdout.flush()
+    print(inert(text), file=sys.stderr)
+
+
+def warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        note(f"Warning: {warning}")
+
+
+def table(rows: Iterable[Sequence[object]], *, left: int = 1) -> None:
+    """Aligned columns, of which the first `left` hold text. No cell is ever cut short."""
+    from rich.cells import cell_len
+
+    cells = [[f"{c:,}" if isinstance(c, int) else inert(c) for c in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
+        padded = (
+            c + g if i < left else g + c for i, (c, g) in enumerate(zip(row, gaps, strict=True))
+        )
+        print("  " + "  ".join(padded).rstrip())
+
+
+def percent(rate: float | None) -> str:
+    return "-" if rate is None else f"{rate:.1%}"
+
+
+def decimal(value: float | None) -> str:
+    return "-" if value is None else f"{value:.3f}"
+
+
+def count_of(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[[str, float], None]]:
+    """A bar in a terminal; in a log, a line now and then."""
+    if not sys.stderr.isatty():
+        yield _progress_lines()
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        current, task = "Starting", bar.add_task("Starting", total=None)
+
+        def advance(stage: str, done: float) -> None:
+            nonlocal current
+            if stage != current:
+                current = stage
+                bar.reset(task, description=stage, total=1)
+            bar.update(task, completed=done)
+
+        yield advance
+
+
+def _progress_lines() -> Callable[[str, float], None]:
+    due = time.monotonic() + _SECONDS_BETWEEN_LINES
+
+    def advance(stage: str, done: float) -> None:
+        nonlocal due
+        if time.monotonic() >= due:
+            note(f"{stage}: {done:.0%}")
+            due = time.monotonic() + _SECONDS_BETWEEN_LINES
+
+    return advance
