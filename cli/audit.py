@@ -1,18 +1,28 @@
 """`audit`."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
 
 import featmem
 from featmem.errors import DamagedError
 
+from .audit_summaries import show_damage, show_leakage, show_log, show_trace
 from .commands import command, group
-from .invocation import Invocation, as_fields
-from .terminal import count_of, note, say
+from .erase import _patient_id
+from .file_summaries import report_problems
+from .invocation import Invocation, as_fields, exit_code
+from .options import Device, LabelOptions, argument, flag, option
+from .terminal import count_of, note, progress_bar, say, warn
 
-if TYPE_CHECKING:
-    from featmem import Verification
+app = group("Check the memory, trace what it holds, and measure what it gives away.")
 
-app = group("Check the memory, and trace what it holds.")
+Images = Annotated[
+    list[Path] | None,
+    option("PATH", "The original images, to measure reconstruction. May be given several times."),
+]
+
+_DAMAGED = "The memory is damaged. `featmem restore` brings back a backup."
 
 
 @command(app, "verify", "audit verify")
@@ -20,16 +30,149 @@ def verify(call: Invocation) -> None:
     """Read and check every byte, signature and link of the log."""
     with call.open() as memory:
         result = featmem.audit_verify(memory)
-    if result.ok:
-        sound = f"{count_of(result.objects, 'object')} and a log of {result.entries:,} entries"
-        call.finish(result, lambda: say(f"The memory is sound: {sound}."))
-    error = "The memory is damaged. `featmem restore` brings back a backup."
+    if not result.ok:
+        _fail(call, result, _DAMAGED, lambda: show_damage(result))
+    sound = f"{count_of(result.objects, 'object')} and a log of {result.entries:,} entries"
+    call.finish(result, lambda: say(f"The memory is sound: {sound}."))
+
+
+@command(app, "log", "audit log --since 2026-03-01 --out march.jsonl")
+def log(
+    call: Invocation,
+    since: Annotated[str | None, option("TIME", "From this date or UTC time on.")] = None,
+    until: Annotated[str | None, option("TIME", "Up to and including this one.")] = None,
+    holder: Annotated[str | None, option("NAME", "Only this holder, or fingerprint.")] = None,
+    action: Annotated[str | None, option("NAME", "Only this action: erase, read, key...")] = None,
+    out: Annotated[Path | None, option("FILE", "Export them as signed JSON Lines.")] = None,
+) -> None:
+    """Show who did what, and when."""
+    with call.open() as memory:
+        result = featmem.audit_log(
+            memory, since=since, until=until, holder=holder, action=action, out=out
+        )
+    warn(result.warnings)
+    if out:
+        note(f"Exported to {out}. `featmem audit check-log` checks it without a key.")
+    call.finish(result, lambda: show_log(result))
+
+
+@command(app, "check-log", "audit check-log log.jsonl --memory-id ID --checkpoint N:HASH")
+def check_log(
+    call: Invocation,
+    file: Annotated[Path, argument("FILE", "What `audit log --out` wrote.")],
+    memory_id: Annotated[str, option("ID", "The memory's id, from your own records.")],
+    checkpoint: Annotated[
+        str | None, option("N:HASH", "From an earlier check, log or report.")
+    ] = None,
+) -> None:
+    """Check an exported log. Needs no memory and no key."""
+    result = featmem.audit_check_log(file, memory_id=memory_id, checkpoint=checkpoint)
+    if not result.ok:
+        _fail(call, result, result.meaning)
+
+    def summarise() -> None:
+        say(result.meaning)
+        say(f"Checked {count_of(result.entries, 'commit')}, exported by {result.exported_by}.")
+        say(f"Keep this checkpoint for the next check: {result.checkpoint}")
+
+    call.finish(result, summarise)
+
+
+@command(app, "trace", "audit trace --patient - --out access-request.csv")
+def trace(
+    call: Invocation,
+    patient: Annotated[
+        str | None, option("ID", "What is held of a patient. `-` asks for the id, or reads input.")
+    ] = None,
+    patient_file: Annotated[Path | None, option("FILE", "Read the patient's id here.")] = None,
+    issuer: Annotated[str | None, option("NAME", "Who issued the id, if several did.")] = None,
+    file: Annotated[
+        Path | None, option("PATH", "An image's records, confirmed by extracting it again.")
+    ] = None,
+    record: Annotated[int | None, option("N", "A record, also an erased one.")] = None,
+    model: Annotated[int | None, option("N", "A model version's records and settings.")] = None,
+    no_extract: Annotated[bool, flag("--no-extract", "Do not confirm --file.")] = False,
+    out: Annotated[Path | None, option("CSV", "Write every record here.")] = None,
+    device: Device = None,
+) -> None:
+    """Show where records came from, and which models they shaped."""
+    with call.open() as memory:
+        result = featmem.audit_trace(
+            memory,
+            patient=_patient_id(patient, patient_file),
+            issuer=issuer,
+            file=file,
+            record=record,
+            model=model,
+            extract=not no_extract,
+            out=out,
+            device=device,
+        )
+    warn(result.warnings)
+    if result.confirmed is False:
+        ids = ", ".join(str(one.record) for one in result.records if one.confirmed is False)
+        error = (
+            f"This file does not give the feature that is stored for it (record {ids}). "
+            "Ask the holder who stored it; `featmem erase --file` removes it."
+        )
+        _fail(call, result, error, lambda: show_trace(result))
+    call.finish(result, lambda: show_trace(result))
+
+
+@command(app, "leakage", "audit leakage --images export/")
+def leakage(
+    call: Invocation,
+    labelling: LabelOptions,
+    images: Images = None,
+    compare_taps: Annotated[
+        bool, flag("--compare-taps", "Accuracy and risks of every tap, on --images. Slow.")
+    ] = False,
+    device: Device = None,
+) -> None:
+    """Measure how far features lead back to a person or a picture."""
+    with call.open() as memory, progress_bar() as progress:
+        result = featmem.audit_leakage(
+            memory,
+            images=images or (),
+            compare_taps=compare_taps,
+            device=device,
+            progress=progress,
+            **vars(labelling),
+        )
+    report_problems(result.failures, result.warnings)
+    call.finish(result, lambda: show_leakage(result), code=exit_code(result.failed))
+
+
+@command(app, "report", "audit report --out report.html")
+def report(
+    call: Invocation,
+    out: Annotated[Path, option("HTML", "The page to write.")],
+    images: Images = None,
+    show_reconstructions: Annotated[
+        bool, flag("--show-reconstructions", "Put eight patients' pictures on the page.")
+    ] = False,
+    device: Device = None,
+) -> None:
+    """Write all of the audit on one page, which works offline."""
+    with call.open() as memory, progress_bar() as progress:
+        result = featmem.audit_report(
+            memory,
+            out,
+            images=images or (),
+            show_reconstructions=show_reconstructions,
+            device=device,
+            progress=progress,
+        )
+    if result.leakage is None:
+        _fail(call, result, _DAMAGED, lambda: say(f"{out} lists the damage."))
+    else:
+        report_problems(result.leakage.failures, result.leakage.warnings)
+        call.finish(result, lambda: say(f"Wrote {out}."), code=exit_code(result.leakage.failed))
+
+
+def _fail(
+    call: Invocation, result: Any, error: str, summarise: Callable[[], None] = lambda: None
+) -> None:
+    """End with a check's result and its failure together."""
     note(f"Error: {error}")
-    fields = {**as_fields(result), "error": error}
-    call.finish(fields, lambda: _show_damage(result), code=DamagedError.exit_code)
-
-
-def _show_damage(result: "Verification") -> None:
-    for damage in result.damage:
-        ids = ", ".join(f"{first}-{last}" for first, last in damage.records)
-        say(f"{damage.file} {damage.problem}: {damage.affects}{ids and f' of records {ids}'}")
+    call.finish({**as_fields(result), "error": error}, summarise, code=DamagedError.exit_code)

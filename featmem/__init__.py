@@ -9,6 +9,9 @@ from typing import TYPE_CHECKING
 from featmem.version import VERSION
 
 if TYPE_CHECKING:
+    from featmem.audit.lineage import Trace
+    from featmem.audit.log import Log
+    from featmem.audit.log_export import LogCheck
     from featmem.audit.verify import Verification
     from featmem.errors import (
         BusyError,
@@ -25,6 +28,10 @@ if TYPE_CHECKING:
     from featmem.memory.memory import Memory, open
     from featmem.memory.reading import Batch
     from featmem.recipe import Recipe
+    from featmem.workflows.audit_leakage import Leakage, audit_leakage
+    from featmem.workflows.audit_log import audit_check_log, audit_log
+    from featmem.workflows.audit_report import Report, audit_report
+    from featmem.workflows.audit_trace import audit_trace
     from featmem.workflows.backup import BackupResult, RestoreResult, backup, restore
     from featmem.workflows.erase import erase
     from featmem.workflows.evaluate import Evaluation, evaluate
@@ -59,21 +66,31 @@ __all__ = [
     "IngestResult",
     "InputError",
     "LabelResult",
+    "Leakage",
+    "Log",
+    "LogCheck",
     "Memory",
     "PredictResult",
     "Prediction",
     "PreviewResult",
     "Recipe",
+    "Report",
     "RestoreResult",
     "Scores",
     "Status",
     "StorageError",
     "SupersededError",
+    "Trace",
     "UpdateResult",
     "UsageError",
     "Verification",
     "WrongKeyError",
     "add_holder",
+    "audit_check_log",
+    "audit_leakage",
+    "audit_log",
+    "audit_report",
+    "audit_trace",
     "audit_verify",
     "backup",
     "erase",
@@ -103,12 +120,19 @@ _MODULES = {
         "UsageError",
         "WrongKeyError",
     ),
+    "audit.lineage": ("Trace",),
+    "audit.log": ("Log",),
+    "audit.log_export": ("LogCheck",),
     "audit.verify": ("Verification",),
     "learn.metrics": ("Scores",),
     "memory.erasure": ("Erasure",),
     "memory.memory": ("Memory", "open"),
     "memory.reading": ("Batch",),
     "recipe": ("Recipe",),
+    "workflows.audit_leakage": ("Leakage", "audit_leakage"),
+    "workflows.audit_log": ("audit_check_log", "audit_log"),
+    "workflows.audit_report": ("Report", "audit_report"),
+    "workflows.audit_trace": ("audit_trace",),
     "workflows.backup": ("BackupResult", "RestoreResult", "backup", "restore"),
     "workflows.erase": ("erase",),
     "workflows.evaluate": ("Evaluation", "evaluate"),

@@ -1,0 +1,83 @@
+"""Where a sample of the features lies, and whether sites or episodes lie apart."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from featmem.audit import algebra, sampling
+from featmem.audit.algebra import Floats
+from featmem.memory.arrays import Rows
+from featmem.memory.contents import Contents
+
+MOST_RECORDS = 3000
+LEAST_RECORDS = 20
+"""On each side of a comparison."""
+COMPONENTS = 32
+
+_FOLDS = 5
+_MAPS_AT_ONCE = 64
+
+
+@dataclass(frozen=True)
+class Drift:
+    auroc: float | None
+    """How well a linear classifier tells the two sides apart: 0.5 not at all, 1 always."""
+    records: int
+    others: int
+
+
+def sample_rows(contents: Contents) -> Rows:
+    """Drawn evenly, so that a small site or episode is not lost among the large ones."""
+    records = contents.records
+    rows = np.flatnonzero(records.stored)
+    cells = records["episode"][rows].astype(np.int64) << 16 | records["site"][rows]
+    return rows[sampling.evenly(cells, MOST_RECORDS)]
+
+
+def project(contents: Contents, rows: Rows) -> Floats:
+    """At least two principal components. A map counts by each channel's mean and deviation."""
+    if contents.about.recipe.is_map:
+        parts = []
+        for start in range(0, len(rows), _MAPS_AT_ONCE):
+            maps = contents.records.features(rows[start : start + _MAPS_AT_ONCE]).astype(np.float32)
+            parts.append(np.hstack([maps.mean(axis=(2, 3)), maps.std(axis=(2, 3))]))
+        vectors = np.concatenate(parts)
+    else:
+        vectors = contents.records.features(rows).astype(np.float32)
+    points = algebra.principal(algebra.standardised(vectors), COMPONENTS)
+    return np.pad(points, ((0, 0), (0, max(2 - points.shape[1], 0))))
+
+
+def drift(
+    points: Floats,
+    these: NDArray[np.bool_],
+    those: NDArray[np.bool_],
+    labels: NDArray[Any],
+    patients: NDArray[Any],
+) -> Drift:
+    """Within the labels that both sides have, so that a new class or mix is not taken for drift."""
+    shared = np.intersect1d(labels[these], labels[those])
+    chosen = (these | those) & np.isin(labels, shared)
+    values, side, kinds = points[chosen].astype(np.float64), these[chosen], labels[chosen]
+    sizes = int(side.sum()), int((~side).sum())
+    if min(sizes) < LEAST_RECORDS:
+        return Drift(None, *sizes)
+    signs, folds = side.astype(np.float64), sampling.numbered(patients[chosen]) % _FOLDS
+    groups = [kinds == kind for kind in shared]
+    for group in groups:
+        values[group] -= values[group].mean(axis=0)
+        signs[group] -= signs[group].mean()
+    scores = np.zeros(len(side))
+    for fold in range(_FOLDS):
+        weights = np.linalg.lstsq(values[folds != fold], signs[folds != fold])[0]
+        scores[folds == fold] = values[folds == fold] @ weights
+    wins = pairs = 0.0
+    for group in groups:
+        places, ours = algebra.ranks(scores[group]), side[group]
+        # The mean ranks of the two sides differ by the AUROC less a half.
+        weight = ours.sum() * (~ours).mean()
+        wins += weight * (0.5 + places[ours].mean() - places[~ours].mean())
+        pairs += weight
+    return Drift(float(wins / pairs), *sizes)

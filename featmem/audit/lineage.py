@@ -1,0 +1,244 @@
+"""From records to where they came from and the versions that they shaped, and back."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from featmem.audit import log
+from featmem.audit.log import LogEntry
+from featmem.audit.wording import counted
+from featmem.errors import InputError
+from featmem.labels import Label, plain_label
+from featmem.memory import id_sets
+from featmem.memory.arrays import Rows
+from featmem.memory.contents import Contents
+from featmem.memory.id_sets import Ids
+from featmem.memory.models import Version
+from featmem.memory.records import SPLITS, State
+from featmem.recipe import Recipe
+from featmem.vault.holders import fingerprint
+from featmem.vault.sealing import Json
+
+_COLUMNS = ("id", "state", "site", "commit", "frame", "labels", "split", "episode")
+_ROWS_AT_ONCE = 2**16
+
+
+@dataclass(frozen=True)
+class TracedRecord:
+    """Of an erased record, only the id and its erasure's time, holder and commit are known."""
+
+    record: int
+    state: str
+    """stored, dropped (`--keep` destroyed its feature) or erased."""
+    time: str
+    """When it was stored or, if it was erased, when that happened. Likewise the next three."""
+    holder: str
+    action: str
+    commit: int
+    models: list[int]
+    """Every existing version that it shaped."""
+    site: str | None = None
+    frame: int | None = None
+    """Counted from 1."""
+    label: Label = None
+    split: str | None = None
+    episode: int | None = None
+    """None until an update takes it in."""
+    confirmed: bool | None = None
+    """Whether the given file yields the stored feature again; None if that was not tried."""
+    similarity: float | None = None
+    """The cosine of those two features."""
+
+
+@dataclass(frozen=True)
+class TracedModel:
+    model: int
+    parent: int | None
+    episode: int
+    time: str
+    holder: str
+    settings: Json
+    classes: list[str]
+    records: int
+    """How many records shaped it, through its parents too."""
+
+
+@dataclass(frozen=True)
+class Trace:
+    summary: str
+    """What is held, since when, and what it was used for."""
+    records: list[TracedRecord]
+    """For a model, only the first 1,000. The next four fields count all."""
+    record_count: int
+    record_ranges: list[list[int]]
+    patients: int
+    sites: dict[str, int]
+    models: list[TracedModel]
+    """The versions that the records shaped, or the one that was asked for."""
+    statistics: int
+    """Shards of class statistics that the records shaped."""
+    reads: list[LogEntry]
+    """Logged reads whose range of ids includes one of the records. Empty for a model."""
+    recipe: Recipe
+    confirmed: bool | None
+    """False if any record's feature did not come from the given file."""
+    warnings: list[str]
+
+
+class Lineage:
+    def __init__(self, contents: Contents) -> None:
+        self._contents = contents
+        self._names = log.holder_names(contents)
+        self._commits: dict[int, Json] = {}
+
+    def of_rows(self, rows: Rows) -> Trace:
+        records = list(self.records(rows))
+        shaped = {number for record in records for number in record.models}
+        trace = self._trace(rows, records, [v for v in self._versions if v.number in shaped])
+        ids = self._contents.records.take("id", rows)
+        reads = self._reads(ids, after=min(record.commit for record in records))
+        statistics = len(self._contents.statistics.shaped(ids))
+        summary = _holdings(records, len(shaped), statistics)
+        return replace(trace, summary=summary, reads=reads, statistics=statistics)
+
+    def of_version(self, version: Version, rows: Rows, listed: int) -> Trace:
+        trace = self._trace(rows, list(self.records(rows[:listed])), [version])
+        origin = f"went on from model {version.parent}" if version.parent else "has no parent"
+        summary = (
+            f"Model {version.number} was learned on {version.time[:10]} and {origin}. "
+            f"{counted(len(rows), 'record')} of {counted(trace.patients, 'patient')} shaped it."
+        )
+        return replace(trace, summary=summary)
+
+    def of_erased(self, record: int) -> Trace:
+        """What outlives an erasure: its receipt."""
+        for receipt in self._contents.erasures.receipts:
+            if any(first <= record <= last for first, last in receipt["records"]):
+                time, holder, commit = receipt["time"], self._holder(receipt), receipt["sequence"]
+                erased = TracedRecord(record, "erased", time, holder, "erase", commit, [])
+                summary = (
+                    f"Record {record} was erased on {time[:10]}, with every model that it had "
+                    "shaped. Nothing of it is held but its number."
+                )
+                return replace(self._trace(np.empty(0, np.intp), [erased], []), summary=summary)
+        raise InputError(f"The memory has no record {record}. `featmem audit log` lists their ids.")
+
+    def records(self, rows: Rows) -> Iterator[TracedRecord]:
+        contents = self._contents
+        multi_label, catalog = contents.about.multi_label, contents.catalog
+        shaped = self._shaped(contents.records.take("id", rows))
+        for start in range(0, len(rows), _ROWS_AT_ONCE):
+            part = rows[start : start + _ROWS_AT_ONCE]
+            columns = zip(*(contents.records.take(c, part).tolist() for c in _COLUMNS), strict=True)
+            for place, values in enumerate(columns, start):
+                record, state, site, commit, frame, labels, split, episode = values
+                entry = self._commit(commit)
+                yield TracedRecord(
+                    record=record,
+                    state=State(state).name.lower(),
+                    time=entry["time"],
+                    holder=self._holder(entry),
+                    action=entry["action"],
+                    commit=commit,
+                    models=[number for number, mask in shaped.items() if mask[place]],
+                    site=catalog.sites[site],
+                    frame=frame + 1,
+                    label=plain_label(catalog.sets[labels], multi_label=multi_label) or None,
+                    split=SPLITS[split],
+                    episode=episode or None,
+                )
+
+    @cached_property
+    def _versions(self) -> list[Version]:
+        return self._contents.models.versions()
+
+    def _trace(self, rows: Rows, listed: list[TracedRecord], versions: list[Version]) -> Trace:
+        records, names = self._contents.records, self._contents.catalog.sites
+        sites = np.bincount(records.take("site", rows)).tolist()
+        return Trace(
+            summary="",
+            records=listed,
+            record_count=len(rows),
+            record_ranges=id_sets.to_ranges(records.take("id", rows)),
+            patients=count_distinct(records.take("patient", rows)),
+            sites={names[site]: count for site, count in enumerate(sites) if count},
+            models=[self._model(version) for version in versions],
+            statistics=0,
+            reads=[],
+            recipe=self._contents.about.recipe,
+            confirmed=None,
+            warnings=[],
+        )
+
+    def _shaped(self, ids: Ids) -> dict[int, NDArray[np.bool_]]:
+        """For each version, which of `ids` shaped it."""
+
+        def look_up(number: int) -> NDArray[np.bool_]:
+            return np.isin(ids, self._contents.models.shaped_by(number))
+
+        # Along a line of parents the records only grow, so few of the long lists need opening.
+        parents = {version.parent for version in self._versions}
+        last = {v.number: look_up(v.number) for v in self._versions if v.number not in parents}
+        ever = np.logical_or.reduce(list(last.values()))
+        masks: dict[int, NDArray[np.bool_]] = {}
+        for number in self._contents.models.shaped(ids):
+            inherited = masks.get(self._contents.models.version(number).parent or 0)
+            if inherited is not None and (inherited == ever).all():
+                masks[number] = inherited
+            else:
+                masks[number] = last[number] if number in last else look_up(number)
+        return masks
+
+    def _model(self, version: Version) -> TracedModel:
+        return TracedModel(
+            model=version.number,
+            parent=version.parent,
+            episode=version.episode,
+            time=version.time,
+            holder=self._holder(self._commit(version.commit)),
+            settings=version.settings,
+            classes=version.classes,
+            records=version.records,
+        )
+
+    def _reads(self, ids: Ids, *, after: int) -> list[LogEntry]:
+        later = map(self._commit, range(after + 1, self._contents.snapshot.root.sequence + 1))
+        return [
+            entry
+            for entry in log.readable(later, log.waiting_reads(self._contents), self._names)
+            if entry.is_read
+            and any(((first <= ids) & (ids <= last)).any() for first, last in entry.records)
+        ]
+
+    def _commit(self, sequence: int) -> Json:
+        if sequence not in self._commits:
+            self._commits[sequence] = self._contents.snapshot.entry(sequence)
+        return self._commits[sequence]
+
+    def _holder(self, signed: Json) -> str:
+        return self._names[fingerprint(signed["signer"])]
+
+
+def count_distinct(digests: NDArray[np.uint64]) -> int:
+    # A digest is never 0. Sorting is many times quicker than np.unique's hash table.
+    return int(np.count_nonzero(np.diff(np.sort(digests), prepend=np.uint64(0))))
+
+
+def _holdings(records: list[TracedRecord], models: int, statistics: int) -> str:
+    dropped = sum(record.state == "dropped" for record in records)
+    tested = sum(record.split == "test" and bool(record.episode) for record in records)
+    uses = [
+        *[f"to learn {counted(models, 'model version')}"] * bool(models),
+        *[f"in {counted(statistics, 'shard')} of class statistics"] * bool(statistics),
+        *["to score models"] * bool(tested),
+    ]
+    return (
+        f"Held since {min(record.time for record in records)[:10]}: "
+        f"{counted(len(records), 'record')}"
+        + (f" ({dropped:,} with the feature destroyed)" if dropped else "")
+        + ", and no picture. "
+        + (f"Used {' and '.join(uses)}." if uses else "No existing model used this data.")
+    )

@@ -1,0 +1,72 @@
+"""Membership inference: whether a model's confidence shows which records it learned from."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from featmem.audit import algebra
+from featmem.audit.algebra import Floats
+from featmem.learn.metrics import Interval, score
+
+MOST_RECORDS = 2000
+LEAST_RECORDS = 10
+"""Both are for members, and again for the others."""
+
+_TINY = 1e-38
+
+
+@dataclass(frozen=True, kw_only=True)
+class Membership:
+    membership_auroc: float | None = None
+    """0.5 is guessing; at 1, every record that the model learned from stands out."""
+    membership_interval: Interval | None = None
+    """95%, with patients resampled whole."""
+    membership_members: int = 0
+    membership_others: int = 0
+    membership_meaning: str
+
+
+NO_MODEL = Membership(membership_meaning="Not measurable: there is no model.")
+
+
+def sureness(probabilities: Floats, targets: NDArray[Any]) -> NDArray[np.float64]:
+    """How sure a model is of each record's true label, told apart even when it is very sure."""
+    chances = probabilities.astype(np.float64)
+    if targets.ndim == 1:
+        is_true = targets[:, None] == np.arange(chances.shape[1])
+        right, wrong = (chances * is_true).sum(axis=1), (chances * ~is_true).sum(axis=1)
+        return np.log(right + _TINY) - np.log(wrong + _TINY)  # type: ignore[no-any-return]
+    errors = np.where(targets == 1, 1 - chances, chances) * (targets >= 0)
+    return np.log1p(-errors.clip(max=1 - 1e-12)).sum(axis=1)  # type: ignore[no-any-return]
+
+
+def measure_membership(
+    sure: NDArray[np.float64],
+    is_member: NDArray[np.bool_],
+    kinds: NDArray[Any],
+    patients: NDArray[Any],
+) -> Membership:
+    """Records compete only within their kind, or an easy class would pass for a leak."""
+    places = np.full(len(sure), np.nan)
+    for kind in np.intersect1d(kinds[is_member], kinds[~is_member]):
+        places[kinds == kind] = algebra.ranks(sure[kinds == kind])
+    fair = ~np.isnan(places)
+    members, others = int((fair & is_member).sum()), int((fair & ~is_member).sum())
+    if min(members, others) < LEAST_RECORDS:
+        return Membership(
+            membership_meaning=f"Not measurable: it takes {LEAST_RECORDS} learned records and "
+            f"{LEAST_RECORDS} like them of other patients, and there are {members} and {others}."
+        )
+    truth = is_member[fair, None].astype(np.int8)
+    scores = score(places[fair, None], truth, ["member"], patients[fair], intervals=True)
+    return Membership(
+        membership_auroc=scores.auroc,
+        membership_interval=scores.auroc_interval,
+        membership_members=members,
+        membership_others=others,
+        membership_meaning="Shown one record that the model learned from and one that it did not, "
+        f"a key holder tells which is which from its confidence in {scores.auroc:.1%} of cases, "
+        "where guessing tells 50%; this is a lower bound on the risk.",
+    )

@@ -1,0 +1,152 @@
+"""The audit report: one page that loads nothing and runs nothing."""
+
+from dataclasses import dataclass
+from importlib.resources import files
+
+from featmem.audit import report_holdings as holdings
+from featmem.audit import report_measures as measures
+from featmem.audit.algebra import Floats
+from featmem.audit.leakage import Risks
+from featmem.audit.lineage import count_distinct
+from featmem.audit.log import LogEntry
+from featmem.audit.markup import Html, facts, join, tag
+from featmem.audit.reconstruction import Pairs
+from featmem.audit.report_holdings import code
+from featmem.audit.verify import Verification
+from featmem.audit.wording import counted, moment, percent
+from featmem.memory.arrays import Rows
+from featmem.memory.contents import Contents
+from featmem.vault.log import now
+from featmem.version import VERSION
+
+_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
+
+
+@dataclass(frozen=True, repr=False)
+class Heading:
+    site: str
+    memory_id: str
+    checkpoint: str
+    author: str
+
+
+@dataclass(frozen=True, repr=False)
+class Findings:
+    """What takes long to find out. The rest is read from the memory as the page is written."""
+
+    verification: Verification
+    entries: list[LogEntry]
+    risks: Risks
+    pairs: Pairs
+    """Empty unless the user asked to see them."""
+    sample: Rows
+    points: Floats
+    warnings: list[str]
+
+
+def sound_report(heading: Heading, contents: Contents, found: Findings) -> bytes:
+    sections = {
+        "Inventory": holdings.inventory(contents),
+        "Leakage": measures.leakage(found.risks, found.pairs),
+        "Models": measures.models(contents),
+        "Map of the features": measures.feature_map(contents, found.sample, found.points),
+        "Drift": measures.drifts(contents, found.sample, found.points),
+        "Recipe": holdings.recipe(contents),
+        "Integrity": holdings.integrity(found.verification),
+        "Holders": holdings.holders(contents, found.entries),
+        "Erasures": holdings.erasures(contents),
+        "Log": holdings.log(found.entries),
+    }
+    privacy = (
+        "This copy shows pictures of patients. Handle it as you would their images."
+        if found.pairs
+        else "This report holds no patient identifier and no picture."
+    )
+    return _page(heading, _summary(contents, found), sections, privacy)
+
+
+def damage_report(heading: Heading, verification: Verification) -> bytes:
+    faults = counted(len(verification.damage), "fault")
+    summary = _verdict("bad", "The memory is damaged.", f"Checking every byte found {faults}.")
+    sections = {"Integrity": holdings.integrity(verification)}
+    return _page(heading, summary, sections, "This report holds no patient identifier.")
+
+
+def _summary(contents: Contents, found: Findings) -> Html:
+    records, risks = contents.records, found.risks
+    totals = {
+        "Records": int(records.present.sum()),
+        "Patients": count_distinct(records["patient"][records.present]),
+        "Models": len(contents.models.numbers()),
+        "Key holders": len(contents.snapshot.keyring.holders),
+        "Erasures": len(contents.erasures.receipts),
+    }
+    attacks = {
+        "linkage": (risks.linkage_top1, risks.linkage_chance),
+        "reconstruction": (risks.reconstruction_match, risks.reconstruction_chance),
+        "membership inference": (risks.membership_auroc, 0.5),
+    }
+    results = "; ".join(
+        f"{name} "
+        + ("not measured" if rate is None else f"{percent(rate)} (guessing: {percent(chance)})")
+        for name, (rate, chance) in attacks.items()
+    )
+    notices = list(found.warnings)
+    if contents.snapshot.base.head.is_backup:
+        notices.append("This is a backup. The live memory may have changed since.")
+    if contents.about.recipe.is_map:
+        notices.append("Its features are maps, from which recognisable pictures can be rebuilt.")
+    tiles = (tag("div", tag("strong", count), name) for name, count in totals.items())
+    return join(
+        tag("div", tiles, class_="totals"),
+        _verdict(
+            "good", "The memory is sound.", "Every byte, signature and link of the log holds."
+        ),
+        _verdict("plain", "What a key holder can learn, at least:", f"{results}."),
+        (_verdict("notice", "Note.", notice) for notice in notices),
+    )
+
+
+def _verdict(kind: str, lead: str, text: str) -> Html:
+    return tag("p", tag("b", lead), " ", text, class_=f"verdict {kind}")
+
+
+def _page(heading: Heading, summary: Html, sections: dict[str, Html], privacy: str) -> bytes:
+    style = files("featmem.audit").joinpath("report.css").read_text(encoding="utf-8")
+    head = tag(
+        "head",
+        tag("meta", charset="utf-8"),
+        tag("meta", http_equiv="Content-Security-Policy", content=_POLICY),
+        tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
+        tag("title", f"Audit report: {heading.site}"),
+        tag("style", Html(style)),
+    )
+    about = {
+        "Made": f"{moment(now())} UTC by {heading.author}, with featmem {VERSION}",
+        "Memory": code(heading.memory_id),
+        "Checkpoint": code(heading.checkpoint),
+    }
+    kind = tag("p", "Audit report of a feature memory", class_="kind")
+    numbered = list(enumerate(sections.items(), start=1))
+    blanks = (tag("span", name) for name in ("Reviewed by", "Date", "Signature"))
+    body = tag(
+        "body",
+        tag("header", kind, tag("h1", heading.site), facts(about)),
+        summary,
+        tag("nav", (tag("a", name, href=f"#part-{n}") for n, (name, _) in numbered)),
+        (
+            tag("section", tag("h2", tag("span", n), name), content, id=f"part-{n}")
+            for n, (name, content) in numbered
+        ),
+        tag(
+            "footer",
+            tag("div", blanks, class_="blanks"),
+            tag(
+                "p",
+                f"{privacy} Keep the memory id and the checkpoint: with them, ",
+                code("featmem audit check-log"),
+                " shows, with no key, that a later log still holds this history.",
+            ),
+        ),
+    )
+    return f"<!DOCTYPE html>\n{tag('html', head, body, lang='en')}\n".encode()

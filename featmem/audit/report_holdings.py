@@ -1,0 +1,192 @@
+"""The report's sections on what is held, by whom, and what was done with it."""
+
+import math
+from collections import Counter
+
+import numpy as np
+
+from featmem.audit import charts
+from featmem.audit.log import LogEntry, holder_names
+from featmem.audit.markup import Html, facts, join, remark, table, tag
+from featmem.audit.verify import Verification
+from featmem.audit.wording import NOTHING, counted, details, id_ranges, moment
+from featmem.memory.catalog import UNLABELLED
+from featmem.memory.contents import Contents
+from featmem.memory.records import TEST, TRAIN, State
+from featmem.vault.holders import fingerprint
+
+LISTED = 50
+"""Longer lists are cut to this, and say so."""
+LISTED_ENTRIES = 100
+
+
+def cut_short(total: int, which: str, command: str, most: int = LISTED) -> Html | None:
+    if total <= most:
+        return None
+    return remark(f"These are the {most} {which} of {total:,}. ", code(command), " gives them all.")
+
+
+def code(text: str) -> Html:
+    return tag("code", text)
+
+
+def inventory(contents: Contents) -> Html:
+    records = contents.records
+    states = np.bincount(records["state"], minlength=len(State)).tolist()
+    unlabelled = int(np.count_nonzero(records.stored & (records["labels"] == UNLABELLED)))
+    commits = records["commit"][records.present]
+    ends = (commits.min(), commits.max()) if len(commits) else ()
+    days = dict.fromkeys(contents.snapshot.entry(int(end))["time"][:10] for end in ends)
+    overview = {
+        "Records with a feature": f"{states[State.STORED]:,}, of which {unlabelled:,} unlabelled",
+        "Feature destroyed (--keep)": states[State.DROPPED],
+        "Erased": states[State.ERASED],
+        "Stored on": " to ".join(days) or NOTHING,
+        "Each record holds": "a feature, labels, site, episode, split, and keyed digests of the "
+        "patient id, the file and the keys by which a label sheet may name it",
+        "No record holds": "a picture, or a patient's name, id, file path or examination date",
+    }
+    return join(facts(overview), _classes(contents), _sites(contents))
+
+
+def _classes(contents: Contents) -> Html | None:
+    records = contents.records
+    train, test = (
+        Counter(contents.catalog.class_counts(records["labels"][records.stored & chosen]))
+        for chosen in (records["split"] == TRAIN, records["split"] == TEST)
+    )
+    if not (totals := (train + test).most_common()):
+        return None
+    rows = [
+        [name, train[name], test[name], total, charts.bar(total / totals[0][1])]
+        for name, total in totals[:LISTED]
+    ]
+    header = ["Finding" if contents.about.multi_label else "Class", "Training", "Test", "All", ""]
+    return join(table(header, rows, "tnnnb"), cut_short(len(totals), "largest", "featmem status"))
+
+
+def _sites(contents: Contents) -> Html | None:
+    records, names = contents.records, contents.catalog.sites
+    sites, patients = records["site"][records.present], records["patient"][records.present]
+    counts = np.bincount(sites).tolist()
+    rows = [
+        [
+            names[site],
+            len(np.unique(patients[sites == site])),
+            count,
+            charts.bar(count / max(counts)),
+        ]
+        for site, count in enumerate(counts)
+        if count
+    ]
+    return table(["Site", "Patients", "Records", ""], rows, "tnnb") if rows else None
+
+
+def recipe(contents: Contents) -> Html:
+    made = contents.about.recipe
+    shape = " \N{MULTIPLICATION SIGN} ".join(f"{length:,}" for length in made.shape)
+    kind = (
+        f"a map of {shape} = {math.prod(made.shape):,} values, from which pictures can be rebuilt"
+        if made.is_map
+        else f"a vector of {shape} values"
+    )
+    window = "centre {:g}, width {:g}".format(*made.window) if made.window else "each file's own"
+    return facts(
+        {
+            "Backbone": made.backbone,
+            "Its weights (SHA-256)": code(made.weights_sha256),
+            "Tap": join(code(made.tap), f": {kind}, stored as {made.dtype}"),
+            "Pictures": f"resized to {made.size} px by preprocessing rule {made.preprocessing}",
+            "DICOM window": window,
+        }
+    )
+
+
+def integrity(verification: Verification) -> Html:
+    if verification.ok:
+        return tag(
+            "p",
+            f"All {counted(verification.objects, 'sealed object')} were read and decrypted for "
+            f"this report, and each matches the hash by which its parent names it. The log's "
+            f"{counted(verification.entries, 'commit')} form one chain, each signed by a holder "
+            "of its time, and the newest describes the memory as it is.",
+        )
+    rows = [
+        [code(damage.file), damage.problem, damage.affects, id_ranges(damage.records)]
+        for damage in verification.damage[:LISTED]
+    ]
+    return join(
+        table(["File", "Problem", "Affects", "Record ids"], rows, "tttt"),
+        cut_short(len(verification.damage), "first", "featmem audit verify"),
+        tag(
+            "p",
+            "Nothing else is reported of a damaged memory. Bring back a backup with ",
+            code("featmem restore"),
+            ", and make the report again.",
+        ),
+    )
+
+
+def holders(contents: Contents, entries: list[LogEntry]) -> Html:
+    current = set(map(fingerprint, contents.snapshot.keyring.holders))
+    acts = Counter((entry.fingerprint, entry.is_read) for entry in entries)
+    last = {entry.fingerprint: moment(entry.time) for entry in entries}
+    rows = [
+        [
+            *(name, code(key), "holds a key" if key in current else "removed"),
+            *(acts[key, False], acts[key, True], last.get(key, "never")),
+        ]
+        for key, name in holder_names(contents).items()
+    ]
+    header = ["Holder", "Fingerprint", "Access", "Commits", "Reads", "Last active (UTC)"]
+    return join(
+        table(header, rows, "twwnnw"),
+        remark("Every holder can read every feature. A removed one keeps what they had copied."),
+    )
+
+
+def erasures(contents: Contents) -> Html:
+    receipts, names = contents.erasures.receipts, holder_names(contents)
+    if not receipts:
+        return tag("p", "Nothing was erased.")
+    rows = [
+        [
+            moment(receipt["time"]),
+            names[fingerprint(receipt["signer"])],
+            sum(last - first + 1 for first, last in receipt["records"]),
+            id_ranges(receipt["records"]),
+            ", ".join(map(str, receipt["models"])) or "none",
+            "yes" if receipt["blocked"] else "no",
+        ]
+        for receipt in receipts[-LISTED:]
+    ]
+    header = ["Time (UTC)", "Holder", "Records", "Their ids", "Models deleted", "Blocked"]
+    return join(
+        table(header, rows, "wtnttw"),
+        cut_short(len(receipts), "newest", "featmem audit log --action erase"),
+        remark(
+            "An erasure blanks the records, deletes every model and statistic that they shaped, "
+            "and replaces the keys. Blocked images are refused if they come again. A backup from "
+            "before an erasure still holds the records until it is brought up to date."
+        ),
+    )
+
+
+def log(entries: list[LogEntry]) -> Html:
+    actions = Counter(entry.action for entry in entries).most_common()
+    rows = [
+        [
+            "read" if entry.is_read else entry.sequence,
+            *(moment(entry.time), entry.holder, entry.action),
+            details(entry.counts, entry.records, entry.models),
+        ]
+        for entry in entries[-LISTED_ENTRIES:]
+    ]
+    return join(
+        tag("p", "By action: ", ", ".join(f"{name} {count:,}" for name, count in actions), "."),
+        table(["Commit", "Time (UTC)", "Holder", "Action", "Details"], rows, "nwtwt"),
+        cut_short(len(entries), "newest", "featmem audit log", LISTED_ENTRIES),
+        remark(
+            "Reads are noted by featmem itself, so a holder who runs other software leaves no note."
+        ),
+    )

@@ -1,0 +1,180 @@
+"""The report's sections on what was measured: leakage, scores, the map and drift."""
+
+import numpy as np
+
+from featmem.audit import charts, drift
+from featmem.audit.algebra import Floats
+from featmem.audit.leakage import Risks
+from featmem.audit.markup import Html, join, remark, table, tag
+from featmem.audit.reconstruction import Pairs
+from featmem.audit.report_holdings import LISTED, cut_short
+from featmem.audit.wording import NOTHING, counted, decimal, moment, percent
+from featmem.learn.metrics import Scores, continual
+from featmem.memory.arrays import Rows
+from featmem.memory.contents import Contents
+
+_MAPPED_RECORDS = 1500
+
+
+def leakage(risks: Risks, pairs: Pairs) -> Html:
+    methods = ", ".join(f"{name} {percent(rate)}" for name, rate in risks.linkage_methods.items())
+    low, high = risks.membership_interval or (None, None)
+    return join(
+        tag(
+            "p",
+            "Features are pseudonymised health data. These attacks were run as someone who holds a "
+            "key. They are simple, so each result is a lower bound: a low one is no all-clear.",
+        ),
+        _risk(
+            "Linking a patient's records",
+            (risks.linkage_top1, risks.linkage_chance),
+            risks.linkage_meaning,
+            f"The strongest of three cosines: {methods}.",
+        ),
+        _risk(
+            "Rebuilding the picture",
+            (risks.reconstruction_match, risks.reconstruction_chance),
+            risks.reconstruction_meaning,
+            f"Structural similarity (SSIM) {decimal(risks.reconstruction_ssim, 2)}; the mean "
+            f"picture scores {decimal(risks.mean_picture_ssim, 2)}.",
+        ),
+        _reconstructions(pairs) if pairs else None,
+        _risk(
+            "Telling whom the model learned from",
+            (risks.membership_auroc, 0.5),
+            risks.membership_meaning,
+            f"An AUROC over {risks.membership_members:,} learned and {risks.membership_others:,} "
+            f"other records; 95% interval {percent(low)} to {percent(high)}.",
+        ),
+    )
+
+
+def _risk(title: str, rates: tuple[float | None, float | None], meaning: str, how: str) -> Html:
+    rate, chance = rates
+    gauge = [tag("strong", NOTHING, class_="none")]
+    if rate is not None:
+        gauge = [tag("strong", percent(rate)), charts.bar(rate, chance)]
+        gauge.append(tag("small", f"guessing: {percent(chance)}"))
+    text = tag("div", tag("h3", title), tag("p", meaning), None if rate is None else remark(how))
+    return tag("div", tag("div", gauge), text, class_="risk")
+
+
+def _reconstructions(pairs: Pairs) -> Html:
+    columns = (
+        tag("div", charts.picture(original, "Original"), charts.picture(rebuilt, "Rebuilt"))
+        for original, rebuilt in pairs
+    )
+    caption = "Originals above, rebuilt from the feature below. A random choice, not the best."
+    return tag("figure", tag("figcaption", caption), tag("div", columns, class_="pairs"))
+
+
+def models(contents: Contents) -> Html:
+    versions = contents.models.versions()
+    due = len(contents.learning.relearn)
+    waiting = remark(f"An erasure left {counted(due, 'version')} to learn again.") if due else None
+    if not versions:
+        return join(tag("p", "There is no model."), waiting)
+    scored = {v.number: Scores.from_json(v.scores) for v in versions if v.scores}
+    forgetting = dict(zip(scored, forgetting_by_step(list(scored.values())), strict=True))
+    rows = []
+    for version in versions[-LISTED:]:
+        scores = scored.get(version.number)
+        rates = (scores.accuracy, scores.balanced_accuracy) if scores else (None, None)
+        rows.append(
+            [
+                *(version.number, version.parent or NOTHING, version.episode),
+                *(moment(version.time)[:10], version.settings["learner"], version.records),
+                *map(percent, rates),
+                decimal(scores.auroc if scores else None),
+                percent(forgetting.get(version.number)),
+            ]
+        )
+    header = ["Model", "Parent", "Episode", "Learned", "Learner", "Records"]
+    series = {
+        "Accuracy": [scores.accuracy for scores in scored.values()],
+        "Balanced accuracy": [scores.balanced_accuracy for scores in scored.values()],
+        "Forgetting": list(forgetting.values()),
+    }
+    return join(
+        table([*header, "Accuracy", "Balanced", "AUROC", "Forgetting"], rows, "nnnwwnnnnn"),
+        cut_short(len(versions), "newest", "featmem status"),
+        waiting,
+        remark(
+            "Each version is scored on the test records of its time. Forgetting is how far the "
+            "recall of earlier classes lies below its earlier best."
+        ),
+        charts.lines(list(scored), series, "Scores by model version") if len(scored) > 2 else None,
+        _recalls(scored) if scored else None,
+    )
+
+
+def forgetting_by_step(history: list[Scores]) -> list[float]:
+    """`continual` gives the mean over all steps so far, from which each step's own follows."""
+    steps = range(len(history) + 1)
+    sums = [step * (continual(history[:step]).forgetting or 0) for step in steps]
+    return [round(step, 9) + 0.0 for step in np.diff(sums).tolist()]
+
+
+def _recalls(scored: dict[int, Scores]) -> Html:
+    *earlier, (number, newest) = scored.items()
+    rows = []
+    for name in sorted(newest.recall, key=newest.class_records.__getitem__, reverse=True)[:LISTED]:
+        recall, before = newest.recall[name], [scores.recall.get(name) for _, scores in earlier]
+        best = max((rate for rate in before if rate is not None), default=None)
+        cells = newest.class_records[name], decimal(newest.class_auroc[name]), percent(best)
+        rows.append([name, *cells, percent(recall), None if recall is None else charts.bar(recall)])
+    header = [f"Model {number}", "Test records", "AUROC", "Earlier best", "Recall", ""]
+    shortened = cut_short(len(newest.recall), "largest", "featmem evaluate")
+    return join(table(header, rows, "tnnnnb"), shortened)
+
+
+def feature_map(contents: Contents, rows: Rows, points: Floats) -> Html:
+    if len(rows) < 3:
+        return tag("p", "There are too few features for a map.")
+    step = -(-len(rows) // _MAPPED_RECORDS)
+    rows, points, catalog = rows[::step], points[::step, :2], contents.catalog
+    labels = [catalog.sets[number] for number in contents.records["labels"][rows]]
+    classes = [
+        " + ".join(sorted(one.positive)) or ("no finding" if one else "unlabelled")
+        for one in labels
+    ]
+    sites = [catalog.sites[number] for number in contents.records["site"][rows]]
+    maps = charts.scatter(points, classes, "By class"), charts.scatter(points, sites, "By site")
+    return join(
+        tag("div", maps, class_="beside"),
+        remark(
+            f"{counted(len(rows), 'record')}, drawn evenly from sites and episodes, on the "
+            "features' two leading principal components. Records that lie close look alike to the "
+            "backbone."
+        ),
+    )
+
+
+def drifts(contents: Contents, rows: Rows, points: Floats) -> Html:
+    columns = ("site", "episode", "labels", "patient")
+    sites, episodes, labels, patients = (contents.records[column][rows] for column in columns)
+    sides = []
+    if len(present := np.unique(sites).tolist()) > 1:
+        names = contents.catalog.sites
+        sides += [(f"Site {names[n]}", "the other sites", sites == n, sites != n) for n in present]
+    for n in np.unique(episodes[episodes > 0]).tolist()[1:][-LISTED:]:
+        earlier = (episodes > 0) & (episodes < n)
+        sides.append((f"Episode {n}", "earlier episodes", episodes == n, earlier))
+    if episodes.any() and not episodes.all():
+        sides.append(("Not learned yet", "all episodes", episodes == 0, episodes > 0))
+    if not sides:
+        return tag("p", "Not measurable: it takes records of two sites, or of two episodes.")
+    lines = []
+    for name, against, these, those in sides:
+        found = drift.drift(points, these, those, labels, patients)
+        gauge = "not measurable" if found.auroc is None else charts.bar(found.auroc, 0.5)
+        lines.append([name, against, found.records, found.others, decimal(found.auroc, 2), gauge])
+    return join(
+        table(["Records of", "Against", "These", "Those", "AUROC", ""], lines, "ttnnnb"),
+        remark(
+            "How well a linear classifier tells the two sides apart within the classes that both "
+            "have, on patients that it has not seen. Near 0.5 they look alike. Near 1 the scanner, "
+            "protocol or population differs, and scores may not carry over. Each side needs "
+            f"{drift.LEAST_RECORDS} records."
+        ),
+    )

@@ -1,0 +1,33 @@
+"""Numbers and times as the audit spells them."""
+
+NOTHING = "\N{EN DASH}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def percent(rate: float | None) -> str:
+    return NOTHING if rate is None else f"{rate:.1%}"
+
+
+def decimal(value: float | None, places: int = 3) -> str:
+    return NOTHING if value is None else f"{value:.{places}f}"
+
+
+def moment(time: str) -> str:
+    """2026-03-01T14:30:00Z as 2026-03-01 14:30:00."""
+    return time.replace("T", " ").removesuffix("Z")
+
+
+def id_ranges(ranges: list[list[int]], most: int = 4) -> str:
+    shown = [f"{first}-{last}" if last > first else f"{first}" for first, last in ranges[:most]]
+    return ", ".join(shown) + (f" and {len(ranges) - most:,} more ranges" if ranges[most:] else "")
+
+
+def details(counts: dict[str, int], records: list[list[int]], models: list[int]) -> str:
+    """What a log entry says beyond its action."""
+    numbers = ", ".join(f"{name}: {count:,}" for name, count in counts.items() if count)
+    named = {"ids": id_ranges(records), "version": ", ".join(map(str, models))}
+    which = "; ".join(f"{name} {text}" for name, text in named.items() if text)
+    return f"{numbers} ({which})".lstrip() if which else numbers

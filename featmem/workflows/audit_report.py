@@ -1,0 +1,82 @@
+"""`audit report`: all of the audit on one page."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from featmem.audit import drift, log, report
+from featmem.audit.report import Findings, Heading
+from featmem.audit.verify import Verification, verify
+from featmem.errors import UsageError
+from featmem.memory.contents import Contents
+from featmem.memory.memory import Memory, PathLike, note_read, vault_of, viewing
+from featmem.vault.holders import fingerprint
+from featmem.workflows.audit_files import output_path, save
+from featmem.workflows.audit_images import Inquiry
+from featmem.workflows.audit_leakage import Leakage, measure
+from featmem.workflows.frames import Paths, gather
+from featmem.workflows.progress import Progress, silent
+
+
+@dataclass(frozen=True)
+class Report:
+    report: str
+    """The file."""
+    ok: bool
+    """If False, the memory is damaged, and the page lists the damage and nothing else."""
+    checkpoint: str
+    leakage: Leakage | None
+
+
+def audit_report(
+    memory: Memory,
+    out: PathLike,
+    *,
+    images: Paths = (),
+    show_reconstructions: bool = False,
+    device: str | None = None,
+    progress: Progress = silent,
+) -> Report:
+    """Verify the memory, measure its leakage and drift, and write one self-contained HTML page.
+
+    With the original `images`, reconstruction is measured too. The page shows no picture unless
+    `show_reconstructions` is set.
+    """
+    if show_reconstructions and not images:
+        raise UsageError("--show-reconstructions needs the original images. Give --images PATH.")
+    inquiry = Inquiry(gather(images) if images else [], None, device, progress)
+    path = output_path(memory, out, [Path(source.name) for source in inquiry.sources])
+    with viewing(memory) as contents:
+        progress("Checking every byte", 0)
+        verification = verify(contents)
+        root, author = contents.snapshot.root, fingerprint(vault_of(memory).keys.public)
+        checkpoint = f"{root.sequence}:{root.entry}"
+        if verification.ok:
+            leakage, found = _find(memory, contents, verification, inquiry, show_reconstructions)
+            heading = Heading(
+                memory.site, memory.id, checkpoint, log.holder_names(contents)[author]
+            )
+            page = report.sound_report(heading, contents, found)
+        else:
+            heading = Heading(memory.site, memory.id, checkpoint, f"holder {author}")
+            leakage, page = None, report.damage_report(heading, verification)
+    save(path, page)
+    return Report(str(path), verification.ok, checkpoint, leakage)
+
+
+def _find(
+    memory: Memory, contents: Contents, verification: Verification, inquiry: Inquiry, shown: bool
+) -> tuple[Leakage, Findings]:
+    leakage, pairs = measure(memory, contents, inquiry)
+    inquiry.progress("Mapping the features", 0)
+    sample = drift.sample_rows(contents)
+    note_read(memory, contents, "audit map", sample)
+    points = drift.project(contents, sample) if len(sample) else np.empty((0, 2), np.float32)
+    # Last, so that the log on the page shows the reads that made it.
+    commits = list(contents.snapshot.entries())
+    entries = log.readable(commits, log.waiting_reads(contents), log.holder_names(contents))
+    warnings = [*log.lost_read_warnings(contents, commits), *leakage.warnings]
+    return leakage, Findings(
+        verification, entries, leakage, pairs if shown else [], sample, points, warnings
+    )

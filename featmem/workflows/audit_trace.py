@@ -1,0 +1,110 @@
+"""`audit trace`: lineage in both directions."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from featmem.audit.lineage import Lineage, Trace, TracedRecord
+from featmem.errors import InputError, UsageError
+from featmem.memory.arrays import Rows
+from featmem.memory.contents import Contents
+from featmem.memory.memory import Memory, PathLike, viewing
+from featmem.memory.selection import select_file, select_patient
+from featmem.workflows.audit_files import output_path
+from featmem.workflows.tables import Row, table_file
+
+LISTED_RECORDS = 1000
+CSV_HEADER = (
+    *("record", "state", "time", "holder", "action", "commit", "site", "frame"),
+    *("label", "absent", "split", "episode", "models", "confirmed"),
+)
+
+
+def audit_trace(
+    memory: Memory,
+    *,
+    patient: str | None = None,
+    issuer: str | None = None,
+    file: PathLike | None = None,
+    record: int | None = None,
+    model: int | None = None,
+    extract: bool = True,
+    out: PathLike | None = None,
+    device: str | None = None,
+) -> Trace:
+    """Trace a patient, file or record to the models that it shaped, or a model to its records.
+
+    Unless `extract` is False, a file's features are extracted again and compared with the stored
+    ones. `out` receives every record as CSV.
+    """
+    if sum(target is not None for target in (patient, file, record, model)) != 1:
+        raise UsageError("Give exactly one of --patient, --file, --record and --model.")
+    if issuer is not None and patient is None:
+        raise UsageError("--issuer says who issued a patient id. Give it with --patient.")
+    source = None if file is None else Path(file)
+    path = None if out is None else output_path(memory, out, [source])
+    with viewing(memory) as contents:
+        lineage = Lineage(contents)
+        everything: Iterable[TracedRecord] | None = None
+        if patient is not None:
+            trace = lineage.of_rows(_rows_of_patient(contents, str(patient), issuer))
+        elif source is not None:
+            trace = _of_file(memory, contents, source, extract, device)
+        elif record is not None:
+            rows = contents.records.where("id", [record] if 0 < record < 2**63 else [])
+            trace = lineage.of_rows(rows) if len(rows) else lineage.of_erased(record)
+        else:
+            version = contents.models.choose(model)
+            rows = contents.records["id"].searchsorted(contents.models.shaped_by(version.number))
+            trace = lineage.of_version(version, rows, LISTED_RECORDS)
+            everything = lineage.records(rows)
+        if path:
+            with table_file(path, CSV_HEADER) as append:
+                append(map(_csv_row, everything or trace.records))
+    return trace
+
+
+def _rows_of_patient(contents: Contents, patient: str, issuer: str | None) -> Rows:
+    pseudonyms = contents.pseudonyms
+    digests = [
+        pseudonyms.patient(name, patient)
+        for name in (contents.catalog.issuers if issuer is None else [issuer])
+    ]
+    blocked = not set(contents.erasures.blocked).isdisjoint(map(pseudonyms.blocked, digests))
+    if blocked and not len(contents.records.where("patient", digests)):
+        raise InputError(
+            "No record has that patient id: the patient was erased. Only a keyed digest is left, "
+            "which keeps their images out. `featmem audit log --action erase` lists the erasures."
+        )
+    return select_patient(contents, patient, issuer).rows
+
+
+def _of_file(
+    memory: Memory, contents: Contents, path: Path, extract: bool, device: str | None
+) -> Trace:
+    # Imported here, so that the other kinds of trace do not wait for the image readers.
+    from featmem.workflows.audit_images import confirm
+    from featmem.workflows.erase import file_content
+
+    rows = select_file(contents, file_content(path, memory)).rows
+    trace = Lineage(contents).of_rows(rows)
+    if not extract:
+        return trace
+    verdicts, warnings = confirm(memory, contents, path, rows, device)
+    records = [
+        replace(record, **vars(verdicts[row])) if row in verdicts else record
+        for row, record in zip(rows.tolist(), trace.records, strict=True)
+    ]
+    confirmed = all(verdict.confirmed for verdict in verdicts.values()) if verdicts else None
+    return replace(trace, records=records, confirmed=confirmed, warnings=warnings)
+
+
+def _csv_row(record: TracedRecord) -> Row:
+    label = record.label
+    findings = label if isinstance(label, dict) else {label: True} if label else {}
+    cells = vars(record) | {
+        "label": "|".join(name for name, present in findings.items() if present),
+        "absent": "|".join(name for name, present in findings.items() if not present),
+        "models": " ".join(map(str, record.models)),
+    }
+    return [cells[name] for name in CSV_HEADER]
