@@ -55,3 +55,18 @@ def write_pictures(folder, kinds, count, *, start=0):
         for number in range(start, start + count):
             Image.fromarray(picture(kind, number)).save(folder / kind / f"p{number}_{kind}.png")
     return folder
+
+
+def write_dicom(path, kind="rows", seed=0, **attributes):
+    from tests.imaging.files import dicom
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(
+        dicom(picture(kind, seed), **({"SOPInstanceUID": f"1.2.3.{seed}"} | attributes))
+    )
+    return path
+
+
+def stored(memory, field):
+    """One field of `Batch`, for every record."""
+    return [value for batch in memory.read() for value in getattr(batch, field)]

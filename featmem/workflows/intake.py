@@ -136,13 +136,12 @@ class Intake:
 
 
 def _columns(changes: Changes, records: list[tuple[Known, Facts]]) -> dict[str, Any]:
-    for issuer in dict.fromkeys(facts.issuer for _, facts in records):
-        changes.catalog.add_issuer(issuer)
+    issuer_number = changes.catalog.add_issuer
     return {
         "labels": [changes.catalog.number(new.labels) for new, _ in records],
         "split": [new.split for new, _ in records],
         "patient": [new.patient or new.file for new, _ in records],
-        "named": [bool(new.patient) for new, _ in records],
+        "named": [issuer_number(facts.issuer) if new.patient else 0 for new, facts in records],
         "file": [new.file for new, _ in records],
         "frame": [new.frame for new, _ in records],
         "picture": [new.picture for new, _ in records],

@@ -1,0 +1,173 @@
+"""The command line's contract: JSON keys, exit codes and summaries."""
+
+import csv
+import io
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import typer
+from featmem_cli import demo, invocation
+from featmem_cli.main import app
+
+from tests.support import write_pictures
+
+PATIENT_FROM = "--patient-from", r"p(\d+)_"
+
+
+@pytest.fixture
+def taught(site):
+    write_pictures(Path("images/train"), ["rows", "columns"], 12)
+    write_pictures(Path("images/test"), ["rows", "columns"], 4, start=100)
+    site("update", "images", *PATIENT_FROM)
+    return site
+
+
+def every_command(command=None, words=()):
+    command = command or typer.main.get_command(app)
+    if not hasattr(command, "commands"):
+        return [words]
+    return [w for name, sub in command.commands.items() for w in every_command(sub, (*words, name))]
+
+
+@pytest.mark.parametrize("words", every_command(), ids=" ".join)
+def test_every_command_has_an_example_and_the_common_options(cli, words):
+    text = cli(*words, "--help").out
+    for expected in ("--memory", "--yes", "--json", f"Example: featmem {' '.join(words)}"):
+        assert expected in text
+
+
+@pytest.mark.parametrize(
+    ("command", "keys"),
+    [
+        ("preview images --out previews", "written skipped failed"),
+        ("ingest images", "stored duplicate skipped blocked failed seconds"),
+        ("label folders images", "changed unmatched"),
+        ("update --learner ridge", "model learner classes seconds"),
+        ("predict images --out out.csv", "predicted skipped failed"),
+        ("evaluate", "records accuracy balanced_accuracy auroc recall"),
+        ("status", "records patients classes model"),
+        ("erase --patient 3 --dry-run", "erased model"),
+        ("audit verify", "ok objects"),
+    ],
+)
+def test_json_has_the_promised_keys(taught, command, keys):
+    assert set(keys.split()) <= taught(*command.split(), "--json").json.keys()
+
+
+def test_an_update_prints_each_recall_beside_the_previous_one(taught):
+    write_pictures(Path("new/train"), ["checks"], 12)
+    write_pictures(Path("new/test"), ["checks"], 4, start=100)
+    lines = [line.split() for line in taught("update", "new").out.splitlines()]
+    assert ["rows", "4", "100.0%", "100.0%"] in lines
+    assert ["checks", "4", "100.0%", "-"] in lines
+    assert "Acc 100.0%, Fgt 0.0%" in taught("evaluate").out
+    assert "checks (16), columns (16), rows (16)" in taught("status").out
+
+
+def test_predictions_go_to_standard_output_by_default(taught):
+    rows = list(csv.DictReader(taught("predict", "images/test").out.splitlines()))
+    assert len(rows) == 8
+    assert rows[0]["file"] == "images/test/columns/p100_columns.png"
+    assert all(row["label"] in row["file"] for row in rows)
+
+
+@pytest.mark.parametrize("command", ["ingest", "update", "predict", "evaluate", "preview"])
+def test_a_bad_file_is_named_and_gives_exit_code_3(taught, command):
+    write_pictures(Path("new"), ["rows"], 3, start=200)
+    Path("new/cut.png").write_bytes(Path("new/rows/p200_rows.png").read_bytes()[:90])
+    extra = {"preview": ["--out", "previews"], "update": ["--split", "train"]}.get(command, [])
+    outcome = taught(command, "new", "--json", *extra, code=3)
+    assert "Failed: new/cut.png" in outcome.err
+    assert outcome.json.get("ingest", outcome.json)["failed"] == 1
+
+
+def test_erase_shows_asks_relearns_and_blocks(taught, monkeypatch):
+    assert "2 records of 1 patient" in taught("erase", "--patient", "3", code=2).err
+    monkeypatch.setattr(invocation, "has_terminal", lambda: True)
+    monkeypatch.setattr(typer, "confirm", lambda *_, **__: False)
+    assert "Cancelled" in taught("erase", "--patient", "3", code=1).err
+    assert taught("status", "--json").json["records"] == 32
+
+    monkeypatch.setattr(sys, "stdin", io.StringIO("3\n"))
+    erased = taught("erase", "--patient", "-", "--yes", "--receipt", "receipt.json", "--json").json
+    assert (erased["erased"], erased["model"]) == (2, 2)
+    assert json.loads(Path("receipt.json").read_text()) == erased["receipt"]
+    assert taught("ingest", "images", *PATIENT_FROM, "--json").json["blocked"] == 2
+    assert taught("ingest", "images", *PATIENT_FROM, "--unblock", "--json").json["stored"] == 2
+
+
+def test_a_restore_applies_a_later_erasure_again(taught):
+    taught("backup", "copy")
+    Path("id.txt").write_bytes(b"\xef\xbb\xbf3\r\n")
+    taught("erase", "--patient-file", "id.txt", "--yes")
+    taught("restore", "copy", code=2)
+    assert "1 later erasure" in taught("restore", "copy", "--yes").out
+    assert taught("status", "--json").json["records"] == 30
+
+
+def test_a_recovery_holder_opens_the_memory_until_removed(site, home, monkeypatch):
+    def become(folder):
+        monkeypatch.setenv("FEATMEM_HOME", str(folder))
+
+    become("recovery")
+    public_key = site("key", "show", "--no-passphrase").out.strip()
+    site("status", code=5)
+    become(home)
+    site("key", "add", "recovery", public_key)
+    site("key", "rotate", "--deep")
+    become("recovery")
+    assert [h["is_you"] for h in site("key", "list", "--json").json["holders"]] == [False, True]
+    become(home)
+    site("key", "remove", "recovery", "--yes")
+    become("recovery")
+    site("status", code=5)
+
+
+def test_a_passphrase_can_be_set_and_removed(site, monkeypatch):
+    Path("secret").write_text("correct horse\n")
+    site("key", "passwd", code=2)
+    site("key", "passwd", "--new-passphrase-file", "secret")
+    site("status", code=5)
+    monkeypatch.setenv("FEATMEM_PASSPHRASE", "correct horse")
+    site("status")
+    monkeypatch.delenv("FEATMEM_PASSPHRASE")
+    site("key", "passwd", "--no-passphrase", "--passphrase-file", "secret")
+    assert "General" in site("status").out
+
+
+def test_names_stay_text(site):
+    names = {"rows": "[red]\x1b[2Jx", "columns": "=1+1"}
+    for kind, name in names.items():
+        write_pictures(Path("images"), [kind], 8)
+        Path("images", kind).rename(Path("images", name))
+    outcome = site("update", "images", "--split", "train", "--report", "report.csv")
+    shown = outcome.out + outcome.err + site("status").out
+    assert r"[red]\x1b[2Jx (8)" in shown
+    assert "\x1b" not in shown
+    site("predict", "images", "--out", "out.csv")
+    for table in ("report.csv", "out.csv"):
+        assert ",'=1+1," in Path(table).read_text()
+        assert ",=1+1," not in Path(table).read_text()
+
+
+def test_status_imports_no_torch(site):
+    program = "from featmem_cli.main import run; import sys; run(['status']); print(*sys.modules)"
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert "General" in done.stdout
+    assert not {"torch", "pydicom"} & set(done.stdout.split())
+
+
+def test_the_demo_tells_its_story_and_leaves_no_image(cli, home, monkeypatch):
+    import timm
+    from safetensors.torch import save_file
+
+    save_file(timm.create_model("resnet18").state_dict(), "weights.safetensors")
+    monkeypatch.setattr(demo, "PATIENTS_PER_FINDING", 5)
+    outcome = cli("demo", "story", "--weights", "weights.safetensors", "--json")
+    assert "synthetic" in outcome.err
+    assert outcome.json["recall"].keys() == {"Cardiomegaly", "Effusion", "Mass", "Normal"}
+    assert {p.name for p in Path("story").iterdir()} == {"featmem-memory", "home", "report.html"}
+    assert not any(home.iterdir())

@@ -1,0 +1,93 @@
+import shutil
+
+import pytest
+
+import featmem
+from tests.support import stored, write_dicom, write_pictures
+
+
+@pytest.fixture
+def sheet(tmp_path):
+    def write(text):
+        (tmp_path / "sheet.csv").write_text(text)
+        return tmp_path / "sheet.csv"
+
+    return write
+
+
+def ingest_and_delete(memory, images):
+    for number in (1, 2, 3):
+        group = min(number, 2)
+        write_dicom(
+            images / f"d{number}" / f"IM{number}.dcm",
+            seed=number,
+            SeriesInstanceUID=f"1.2.4.{group}",
+            StudyInstanceUID=f"1.2.5.{group}",
+            AccessionNumber=f"00{group}",
+            PatientID=f"P{group}",
+        )
+    featmem.ingest(memory, images)
+    shutil.rmtree(images)
+
+
+@pytest.mark.parametrize(
+    ("header", "key", "labelled"),
+    [
+        ("path", r"D:\export\d2\IM2.dcm", [None, "x", None]),
+        ("File", "im2.DCM", [None, "x", None]),
+        ("image id", "IM2", [None, "x", None]),
+        ("SOPInstanceUID", "1.2.3.2", [None, "x", None]),
+        ("SeriesInstanceUID", "1.2.4.2", [None, "x", "x"]),
+        ("Study Instance UID", "1.2.5.2", [None, "x", "x"]),
+        ("accession", "002", [None, "x", "x"]),
+        ("patient", "P2", [None, "x", "x"]),
+    ],
+)
+def test_every_kind_of_key_works_after_the_images_are_gone(
+    memory, images, sheet, header, key, labelled
+):
+    ingest_and_delete(memory, images)
+    result = featmem.label(memory, sheet(f"{header};Label\n{key};x\n1.2.9.9;y\n"))
+    assert (result.changed, result.unmatched) == (labelled.count("x"), 1)
+    assert stored(memory, "labels") == labelled
+
+
+def test_a_correction_replaces_and_a_blank_keeps(memory, images, sheet):
+    ingest_and_delete(memory, images)
+    featmem.label(memory, sheet("file,label\nIM1,a\nIM2,a\nIM3,a\n"))
+    result = featmem.label(memory, sheet("file,label\nIM1,b\nIM2,\nIM3,A\n"))
+    assert result.changed == 1
+    assert stored(memory, "labels") == ["b", "a", "a"]
+
+
+def test_contradicting_rows_give_no_label(memory, images, sheet):
+    ingest_and_delete(memory, images)
+    result = featmem.label(memory, sheet("file,label\nIM1,a\nIM1,b\nIM2,a\n"))
+    assert "line 2, 3" in result.warnings[0]
+    assert stored(memory, "labels") == [None, "a", None]
+
+
+def test_moved_files_find_their_records_by_content(memory, images):
+    featmem.ingest(memory, write_pictures(images, ["rows"], 2))
+    (images / "stripes").mkdir()
+    (images / "rows/p1_rows.png").rename(images / "stripes/renamed.png")
+    assert featmem.label(memory, "folders", images).changed == 1
+    assert stored(memory, "labels") == ["rows", "stripes"]
+
+
+def test_a_later_finding_stays_unknown_for_records_that_the_sheet_omits(make_memory, images, sheet):
+    memory = make_memory(multi_label=True)
+    ingest_and_delete(memory, images)
+    featmem.label(memory, sheet("file,label\nIM1,Mass|Edema\nIM2,No Finding\n"))
+    featmem.label(memory, sheet("file,Hernia,Mass\nIM2,1,-1\nIM3,0,\n"))
+    assert stored(memory, "labels") == [
+        {"Edema": True, "Mass": True},
+        {"Edema": False, "Hernia": True, "Mass": False},
+        {"Hernia": False},
+    ]
+
+
+def test_several_findings_are_refused_by_a_memory_of_single_labels(memory, images, sheet):
+    ingest_and_delete(memory, images)
+    with pytest.raises(featmem.InputError, match="--multi-label"):
+        featmem.label(memory, sheet("file,label\nIM1,Mass|Edema\nIM2,Mass\n"))
