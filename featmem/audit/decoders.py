@@ -22,7 +22,7 @@ def decode(
         from featmem.audit.map_decoder import decode_maps
 
         rebuilt = decode_maps(features, pictures - mean, device, progress)
-    return np.clip(mean + rebuilt, 0, 1, dtype=np.float32)
+    return np.asarray((mean + rebuilt).clip(0, 1), np.float32)
 
 
 def _decode_vectors(features: Features, pictures: Floats) -> Floats:

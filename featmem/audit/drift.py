@@ -12,7 +12,7 @@ from featmem.memory.arrays import Rows
 from featmem.memory.contents import Contents
 
 MOST_RECORDS = 3000
-LEAST_RECORDS = 20
+LEAST_PATIENTS = 20
 """On each side of a comparison."""
 COMPONENTS = 32
 
@@ -24,7 +24,7 @@ _MAPS_AT_ONCE = 64
 class Drift:
     auroc: float | None
     """How well a linear classifier tells the two sides apart: 0.5 not at all, 1 always."""
-    records: int
+    patients: int
     others: int
 
 
@@ -61,8 +61,8 @@ def drift(
     shared = np.intersect1d(labels[these], labels[those])
     chosen = (these | those) & np.isin(labels, shared)
     values, side, kinds = points[chosen].astype(np.float64), these[chosen], labels[chosen]
-    sizes = int(side.sum()), int((~side).sum())
-    if min(sizes) < LEAST_RECORDS:
+    sizes = [len(np.unique(patients[chosen & one])) for one in (these, those)]
+    if min(sizes) < LEAST_PATIENTS:
         return Drift(None, *sizes)
     signs, folds = side.astype(np.float64), sampling.numbered(patients[chosen]) % _FOLDS
     groups = [kinds == kind for kind in shared]

@@ -162,14 +162,15 @@ def _check_continues(commits: list[Json], statement: Json, checkpoint: str) -> N
     then, newest = (int(mark.partition(":")[0]) for mark in (checkpoint, statement["checkpoint"]))
     if then > newest:
         raise _Refuted(f"it ends at commit {newest}, before the checkpoint's commit {then}")
-    later = [commit for commit in commits if commit["sequence"] > then]
-    if len(later) < newest - then:
+    sequences = [commit["sequence"] for commit in commits]
+    if len(commits) < newest - then or sequences != [*range(newest - len(commits) + 1, newest + 1)]:
         raise InputError(
-            "This export's filter leaves out commits that came after the checkpoint, so it cannot "
-            "be tied to it. Ask for an export without filters, or leave out --checkpoint."
+            "This export's filter leaves gaps, so it cannot be tied to the checkpoint. Ask for an "
+            "export without filters, or leave out --checkpoint."
         )
-    starts_at = f"{then}:{later[0]['previous']}" if later else statement["checkpoint"]
-    if starts_at != checkpoint or (later and checkpoint_of(later[-1]) != statement["checkpoint"]):
+    marks = [f"{commit['sequence'] - 1}:{commit['previous']}" for commit in commits]
+    marks.append(checkpoint_of(commits[-1]) if commits else statement["checkpoint"])
+    if checkpoint not in marks or marks[-1] != statement["checkpoint"]:
         restored = any(commit["action"] == "restore" for commit in commits)
         cause = ", perhaps through the restore that it records" if restored else ""
         raise _Refuted(f"its history up to commit {then} is not the checkpoint's{cause}")

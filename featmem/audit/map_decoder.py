@@ -31,7 +31,9 @@ def decode_maps(
     with torch.random.fork_rng(devices=[]), torch.inference_mode(False), torch.enable_grad():
         torch.default_generator.manual_seed(0)
         network = _Decoder(maps[: min(known, _SCALED_ON)].float(), pictures.shape[1]).to(target)
-        batches = [rows for _ in range(EPOCHS) for rows in torch.randperm(known).split(BATCH)]
+        batches = [
+            rows for _ in range(EPOCHS) for rows in torch.split(torch.randperm(known), BATCH)
+        ]
         optimiser = torch.optim.AdamW(network.parameters(), fused=True)
         schedule = torch.optim.lr_scheduler.OneCycleLR(
             optimiser, LEARNING_RATE, len(batches), pct_start=0.1
@@ -46,7 +48,7 @@ def decode_maps(
             progress(done / len(batches))
     with torch.no_grad():
         return np.concatenate(
-            [network(part.to(target)).cpu() for part in maps[known:].split(BATCH)]
+            [network(part.to(target)).cpu() for part in torch.split(maps[known:], BATCH)]
         )
 
 

@@ -2,7 +2,7 @@
 
 import html
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _EMPTY_ELEMENTS = ("meta", "img")
@@ -29,7 +29,7 @@ def tag(element: str, /, *children: object, **attributes: object) -> Html:
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]], kinds: str) -> Html:
-    """`kinds` has a letter for each column: `t` for text, `n` a number, `w` not to be wrapped."""
+    """`kinds` has a letter for each column: text, number, bar, or `w` for unwrapped."""
 
     def row(element: str, cells: Sequence[object]) -> Html:
         pairs = zip(cells, kinds, strict=True)
@@ -39,7 +39,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], kinds: str) -
     return tag("div", tag("table", tag("thead", row("th", header)), body), class_="table")
 
 
-def facts(pairs: dict[str, object]) -> Html:
+def facts(pairs: Mapping[str, object]) -> Html:
     return tag("dl", (join(tag("dt", name), tag("dd", value)) for name, value in pairs.items()))
 
 

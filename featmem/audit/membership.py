@@ -61,6 +61,8 @@ def measure_membership(
         )
     truth = is_member[fair, None].astype(np.int8)
     scores = score(places[fair, None], truth, ["member"], patients[fair], intervals=True)
+    is_clear = scores.auroc_interval is not None and scores.auroc_interval[0] > 0.5
+    doubt = "" if is_clear else " and luck alone could explain the difference"
     return Membership(
         membership_auroc=scores.auroc,
         membership_interval=scores.auroc_interval,
@@ -68,5 +70,5 @@ def measure_membership(
         membership_others=others,
         membership_meaning="Shown one record that the model learned from and one that it did not, "
         f"a key holder tells which is which from its confidence in {scores.auroc:.1%} of cases, "
-        "where guessing tells 50%; this is a lower bound on the risk.",
+        f"where guessing tells 50%{doubt}; this is a lower bound on the risk.",
     )

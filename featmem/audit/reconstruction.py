@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -109,6 +110,6 @@ def _detail(pictures: Floats) -> Floats:
 
 def _window_means(pictures: Floats, side: int) -> Floats:
     rows, columns = (length - side + 1 for length in pictures.shape[1:])
-    down = sum(pictures[:, shift : shift + rows] for shift in range(side))
-    across = sum(np.asarray(down)[:, :, shift : shift + columns] for shift in range(side))
-    return np.asarray(across) / np.float32(side**2)
+    down = reduce(np.add, (pictures[:, shift : shift + rows] for shift in range(side)))
+    across = reduce(np.add, (down[:, :, shift : shift + columns] for shift in range(side)))
+    return across / side**2

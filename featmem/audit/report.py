@@ -102,7 +102,7 @@ def _summary(contents: Contents, found: Findings) -> Html:
         _verdict(
             "good", "The memory is sound.", "Every byte, signature and link of the log holds."
         ),
-        _verdict("plain", "What a key holder can learn, at least:", f"{results}."),
+        _verdict("plain", "Attacks by a key holder, as lower bounds:", f"{results}."),
         (_verdict("notice", "Note.", notice) for notice in notices),
     )
 

@@ -23,7 +23,7 @@ def leakage(risks: Risks, pairs: Pairs) -> Html:
         tag(
             "p",
             "Features are pseudonymised health data. These attacks were run as someone who holds a "
-            "key. They are simple, so each result is a lower bound: a low one is no all-clear.",
+            "key. They are simple, so each result is a lower bound: a low one proves no safety.",
         ),
         _risk(
             "Linking a patient's records",
@@ -90,7 +90,7 @@ def models(contents: Contents) -> Html:
             ]
         )
     header = ["Model", "Parent", "Episode", "Learned", "Learner", "Records"]
-    series = {
+    series: dict[str, list[float | None]] = {
         "Accuracy": [scores.accuracy for scores in scored.values()],
         "Balanced accuracy": [scores.balanced_accuracy for scores in scored.values()],
         "Forgetting": list(forgetting.values()),
@@ -139,7 +139,14 @@ def feature_map(contents: Contents, rows: Rows, points: Floats) -> Html:
         for one in labels
     ]
     sites = [catalog.sites[number] for number in contents.records["site"][rows]]
-    maps = charts.scatter(points, classes, "By class"), charts.scatter(points, sites, "By site")
+    title = "By site"
+    if len(set(sites)) == 1:
+        title, episodes = (
+            f"By episode, at the one site: {sites[0]}",
+            contents.records["episode"][rows],
+        )
+        sites = [f"episode {number}" if number else "not learned yet" for number in episodes]
+    maps = charts.scatter(points, classes, "By class"), charts.scatter(points, sites, title)
     return join(
         tag("div", maps, class_="beside"),
         remark(
@@ -168,13 +175,15 @@ def drifts(contents: Contents, rows: Rows, points: Floats) -> Html:
     for name, against, these, those in sides:
         found = drift.drift(points, these, those, labels, patients)
         gauge = "not measurable" if found.auroc is None else charts.bar(found.auroc, 0.5)
-        lines.append([name, against, found.records, found.others, decimal(found.auroc, 2), gauge])
+        lines.append([name, against, found.patients, found.others, decimal(found.auroc, 2), gauge])
     return join(
-        table(["Records of", "Against", "These", "Those", "AUROC", ""], lines, "ttnnnb"),
+        table(
+            ["Records of", "Against", "Patients", "Other patients", "AUROC", ""], lines, "ttnnnb"
+        ),
         remark(
             "How well a linear classifier tells the two sides apart within the classes that both "
             "have, on patients that it has not seen. Near 0.5 they look alike. Near 1 the scanner, "
             "protocol or population differs, and scores may not carry over. Each side needs "
-            f"{drift.LEAST_RECORDS} records."
+            f"{drift.LEAST_PATIENTS} patients in the sample."
         ),
     )
