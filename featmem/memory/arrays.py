@@ -5,7 +5,8 @@ path answers a missing chunk with zeros, leaves cut-off rows behind, and costs m
 """
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +14,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from featmem.vault.sealing import Json
 from featmem.vault.snapshot import Snapshot
+from featmem.vault.threads import in_threads
 from featmem.vault.transaction import Transaction
 
 CHUNK_BYTES = 2 * 2**20
@@ -36,7 +38,8 @@ class Array:
         cls, source: Snapshot, path: str, dtype: DTypeLike, row_shape: tuple[int, ...]
     ) -> Self:
         row_bytes = np.dtype(dtype).itemsize * math.prod(row_shape)
-        chunk_rows = min(max(CHUNK_BYTES // row_bytes, 1), MAX_CHUNK_ROWS)
+        # A power of two lines up with batches and the cipher's blocks, which spares copies.
+        chunk_rows = 2 ** (min(max(CHUNK_BYTES // row_bytes, 1), MAX_CHUNK_ROWS).bit_length() - 1)
         grid = {"name": "regular", "configuration": {"chunk_shape": [chunk_rows, *row_shape]}}
         metadata = {
             "zarr_format": 3,
@@ -68,9 +71,7 @@ class Array:
         """Read-only. The last chunk holds only the rows that exist."""
         last = self._last_read
         if last is None or last[0] != index:
-            data = self._source.get(self.chunk_key(index))
-            last = index, np.frombuffer(data, self.dtype).reshape(-1, *self.row_shape)
-            self._last_read = last
+            last = self._last_read = index, self._open(index)
         return last[1]
 
     def chunks(self) -> Iterator[tuple[int, NDArray[Any]]]:
@@ -90,18 +91,30 @@ class Array:
             values[places] = self.chunk(index)[offsets]
         return values
 
+    def stream(self, rows: Rows, size: int) -> Generator[NDArray[Any], None, None]:
+        """Ascending rows, `size` at a time, while threads open the next few chunks."""
+
+        def piece(part: tuple[int, Rows | slice, Rows | slice]) -> NDArray[Any]:
+            return self._open(part[0])[part[2]]
+
+        with closing(in_threads(piece, self._by_chunk(rows))) as pieces:
+            for block in _rechunk([], pieces, size):
+                yield block if block.flags.owndata else block.copy()
+
     def append(self, writer: Transaction, values: NDArray[Any]) -> None:
         self.rewrite_from(writer, len(self), [values])
 
     def assign(self, writer: Transaction, rows: Rows, values: NDArray[Any] | int) -> None:
-        """Overwrite rows. Each touched chunk becomes a new object under a new key."""
+        """Overwrite rows. Each chunk that changes becomes a new object under a new key."""
         spread = np.broadcast_to(np.asarray(values, self.dtype), (len(rows), *self.row_shape))
 
         def changed() -> Iterator[tuple[str, memoryview]]:
             for index, places, offsets in self._by_chunk(rows):
-                chunk = self.chunk(index).copy()
-                chunk[offsets] = spread[places]
-                yield self._stored(index, chunk)
+                chunk = self.chunk(index)
+                if chunk[offsets].tobytes() != spread[places].tobytes():
+                    chunk = chunk.copy()
+                    chunk[offsets] = spread[places]
+                    yield self._stored(index, chunk)
 
         writer.put_many(changed())
         self._last_read = None
@@ -123,6 +136,10 @@ class Array:
         self._last_read = None
         for index in range(self.chunk_count, old_count):
             writer.delete(self.chunk_key(index))
+
+    def _open(self, index: int) -> NDArray[Any]:
+        data = self._source.get(self.chunk_key(index))
+        return np.frombuffer(data, self.dtype).reshape(-1, *self.row_shape)
 
     def _stored(self, index: int, chunk: NDArray[Any]) -> tuple[str, memoryview]:
         flat = np.ascontiguousarray(chunk, self.dtype).reshape(-1).view(np.uint8)

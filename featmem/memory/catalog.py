@@ -72,9 +72,16 @@ class Catalog:
                 counts[name] = counts.get(name, 0) + count
         return dict(sorted(counts.items()))
 
-    def add_issuer(self, issuer: str) -> None:
+    def add_issuer(self, issuer: str) -> int:
+        """Its number for the `named` column, in which 0 is no issuer and 1 the memory's site."""
         if issuer not in self.issuers:
             self.issuers.append(issuer)
+        return self.issuers.index(issuer) + 1
+
+    def keep_issuers(self, numbers: NDArray[Any]) -> None:
+        """Forget issuers that no record has: a far hospital's name can point to one patient."""
+        used = {1, *np.unique(numbers).tolist()}
+        self.issuers = [name if at in used else "" for at, name in enumerate(self.issuers, 1)]
 
     def keep_only(self, numbers: NDArray[Any]) -> None:
         """Forget labels that no record has: a rare diagnosis says that its patient was here."""
@@ -118,4 +125,4 @@ def targets(sets: Sequence[Labels], classes: Sequence[str], *, multi_label: bool
 
 def says_something(table: NDArray[Any]) -> NDArray[np.bool_]:
     """Which of these targets are not wholly unknown."""
-    return np.not_equal(table, -1).any(axis=tuple(range(1, table.ndim)))  # type: ignore[return-value]
+    return np.asarray((table != -1).any(axis=tuple(range(1, table.ndim))))

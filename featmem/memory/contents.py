@@ -20,9 +20,7 @@ from featmem.vault.log import Event
 from featmem.vault.sealing import Json, canonical
 from featmem.vault.snapshot import Snapshot
 from featmem.vault.transaction import Transaction
-
-COUNTERS_KEY = "witnessed/counters"
-ERASURES_KEY = "witnessed/erasures"
+from featmem.vault.witness import COUNTERS_KEY, ERASURES_KEY
 
 
 @dataclass(frozen=True)

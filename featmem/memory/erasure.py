@@ -57,9 +57,9 @@ def remove(changes: Changes, rows: Rows) -> Consequences:
     records = changes.records
     records.blank(changes.writer, rows)
     changes.catalog.keep_only(records["labels"])
-    if not (records["state"] != State.ERASED).any():
-        records.arrays["features"].rewrite_from(changes.writer, 0, [])
-        changes.catalog.issuers = [changes.about.site]
+    if len(changes.catalog.issuers) > 1:
+        changes.catalog.keep_issuers(records["named"])
+    if not records.present.any():
         changes.learning.relearn.clear()
     changes.writer.replace_root_key()
     return going
@@ -73,7 +73,7 @@ def foresee(contents: Contents, rows: Rows) -> Erasure:
         patients=len(np.unique(contents.records.take("patient", rows))),
         models=going.models,
         statistics=len(going.shards),
-        exact=not (contents.records["state"] == State.DROPPED).any(),
+        exact=not (going.models and (contents.records["state"] == State.DROPPED).any()),
         model=max(left, default=None),
     )
 
@@ -105,21 +105,38 @@ def erase(changes: Changes, selection: Selection, *, block: bool) -> Erasure:
     return replace(outcome, receipt=receipt)
 
 
-def erase_again(changes: Changes, erasure: Json, *, block: bool) -> int:
-    """Apply a later erasure to a backup's contents, and return how many records it found."""
+def erase_again(changes: Changes, erasures: list[Json], *, blocking: list[Json]) -> int:
+    """Apply later erasures to a backup's contents, and return how many records they found.
+
+    `blocking` are those of them that the block list does not reflect yet.
+    """
     records = changes.records
-    rows = records.where("id", id_sets.from_ranges(erasure["records"]))
+    rows = np.union1d(_rows_of(changes, erasures), _rows_of_blocked_patients(changes))
+    if len(barred := _rows_of(changes, [signed for signed in blocking if signed["blocked"]])):
+        # A receipt does not say what was asked for: block the patients of whom nothing stays.
+        patients = np.unique(records.take("patient", barred))
+        others = np.setdiff1d(records.where("patient", patients), rows)
+        gone = np.setdiff1d(patients, records.take("patient", others)).tolist()
+        digests = [*gone, *content_digests(changes, barred)]
+        add_blocks(changes, [changes.pseudonyms.blocked(digest) for digest in digests])
     if len(rows):
-        if block and erasure["blocked"]:
-            # A receipt does not say what was asked for: block the patients of whom nothing stays.
-            patients = np.unique(records.take("patient", rows))
-            others = np.setdiff1d(records.where("patient", patients), rows)
-            gone = np.setdiff1d(patients, records.take("patient", others)).tolist()
-            digests = [*gone, *content_digests(changes, rows)]
-            add_blocks(changes, [changes.pseudonyms.blocked(digest) for digest in digests])
         remove(changes, rows)
-    changes.erasures.receipts.append(erasure)
+    changes.erasures.receipts += erasures
     return len(rows)
+
+
+def _rows_of(contents: Contents, erasures: list[Json]) -> Rows:
+    ranges = [span for signed in erasures for span in signed["records"]]
+    return contents.records.where("id", id_sets.from_ranges(ranges))
+
+
+def _rows_of_blocked_patients(contents: Contents) -> Rows:
+    """A patient who came back after an earlier restore was erased under other record ids."""
+    records, blocked = contents.records, set(contents.erasures.blocked)
+    patients = np.unique(records["patient"][records["named"] > 0]).tolist() if blocked else []
+    return records.where(
+        "patient", [each for each in patients if contents.pseudonyms.blocked(each) in blocked]
+    )
 
 
 def add_blocks(changes: Changes, entries: list[str]) -> None:
@@ -138,7 +155,10 @@ def is_receipt_of(memory_id: str, receipt: Json) -> bool:
 
 
 def _delete_versions(changes: Changes, numbers: list[int]) -> None:
-    deleted = [changes.models.version(number) for number in numbers]
+    # Under --keep, a later version may stand without the deleted ones. Relearning those would put
+    # an early episode's model in the newest place.
+    standing = max(set(changes.models.numbers()) - set(numbers), default=0)
+    deleted = [changes.models.version(number) for number in numbers if number > standing]
     changes.learning.relearn[:0] = [
         {"episode": version.episode, "settings": version.settings, "revision": version.revision}
         for version in deleted

@@ -30,7 +30,7 @@ def from_ranges(ranges: list[list[int]]) -> Ids:
 
 def union(*sets: Ids) -> Ids:
     ids = np.sort(np.concatenate([np.empty(0, np.int64), *sets]), kind="stable")
-    return ids[np.diff(ids, prepend=-1) != 0]
+    return ids.compress(np.diff(ids, prepend=-1) != 0)
 
 
 def overlap(ascending: Ids, ids: Ids) -> bool:

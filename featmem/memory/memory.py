@@ -3,6 +3,7 @@
 import os
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from numbers import Integral
 from pathlib import Path
 from typing import Self
 
@@ -62,8 +63,8 @@ class Memory:
 
         All batches come from the commit that was the newest at the first one. The read is logged.
         """
-        if batch_size < 1:
-            raise UsageError("batch_size must be at least 1.")
+        if not isinstance(batch_size, Integral) or batch_size < 1:
+            raise UsageError("batch_size must be a whole number, at least 1.")
         with viewing(self) as contents:
             rows = reading.choose_rows(contents, split, classes, site, episode)
             note_read(self, contents, "read", rows)
@@ -76,14 +77,16 @@ class Memory:
         labels: Sequence[LabelLike] | None = None,
         patients: Sequence[str] | None = None,
         split: str | Sequence[str] = "auto",
+        unblock: bool = False,
     ) -> NDArray[np.int64]:
         """WRITE: store features made by this memory's recipe in one commit, and return their ids.
 
         A label is a class name or None. With several findings an image it is a mapping from
-        finding to whether it is present; findings that it leaves out are unknown.
+        finding to whether it is present; findings that it leaves out are unknown. An erased
+        patient is refused, unless `unblock` says that they have consented again.
         """
         with changing(self) as changes:
-            return writing.write(changes, features, labels, patients, split)
+            return writing.write(changes, features, labels, patients, split, unblock=unblock)
 
     def erase(
         self,

@@ -1,9 +1,8 @@
 """READ: choosing records, and streaming them in batches."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import closing
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +12,10 @@ from featmem.labels import Label, plain_label
 from featmem.memory.arrays import Rows
 from featmem.memory.contents import Contents
 from featmem.memory.records import SPLITS
-from featmem.memory.selection import select_site
+from featmem.memory.selection import check_episode, site_number
+
+_STRETCH_ROWS = 32_768
+"""Columns are looked up for this many records at once."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -36,7 +38,7 @@ class Batch:
 
 
 def split_number(split: str) -> int:
-    if split not in SPLITS:
+    if not isinstance(split, str) or split not in SPLITS:
         raise UsageError(f"There is no split {split!r}. Choose train or test.")
     return SPLITS.index(split)
 
@@ -54,44 +56,40 @@ def choose_rows(
         chosen &= records["split"] == split_number(split)
     if classes is not None:
         names = []
-        for name in [classes] if isinstance(classes, str) else classes:
+        several = isinstance(classes, Iterable) and not isinstance(classes, str)
+        for name in map(str, classes if several else [classes]):
             if (known := catalog.known_spelling(name)) is None:
                 raise InputError(f"The memory has no class {name!r}. `status` lists its classes.")
             names.append(known)
         chosen &= np.isin(records["labels"], catalog.numbers_with(names))
     if episode is not None:
+        check_episode(episode)
         chosen &= records["episode"] == episode
-    rows = np.flatnonzero(chosen)
-    return rows if site is None else np.intersect1d(rows, select_site(contents, site).rows)
-
-
-class _Names:
-    """Lookup tables from a column's numbers to what a caller sees."""
-
-    def __init__(self, contents: Contents) -> None:
-        self._contents = contents
-        self.splits = np.array(SPLITS, object)
-        self.sites = np.array(contents.catalog.sites, object)
-
-    @cached_property
-    def labels(self) -> NDArray[Any]:
-        multi_label = self._contents.about.multi_label
-        sets = self._contents.catalog.sets
-        return np.array([plain_label(labels, multi_label=multi_label) for labels in sets], object)
+    if site is not None:
+        chosen &= records["site"] == site_number(contents, site)
+    return np.flatnonzero(chosen)
 
 
 def batches(contents: Contents, rows: Rows, size: int) -> Iterator[Batch]:
-    records, names = contents.records, _Names(contents)
-    for start in range(0, len(rows), size):
-        part = rows[start : start + size]
-        batch = Batch(
-            ids=records.take("id", part),
-            features=records.features(part),
-            labels=names.labels[records.take("labels", part)].tolist(),
-            splits=names.splits[records.take("split", part)].tolist(),
-            patients=records.take("patient", part),
-            sites=names.sites[records.take("site", part)].tolist(),
-            episodes=records.take("episode", part),
-        )
-        contents.snapshot.check_not_superseded()
-        yield batch
+    records, catalog = contents.records, contents.catalog
+    plain = [plain_label(labels, multi_label=contents.about.multi_label) for labels in catalog.sets]
+    names = {"labels": plain, "split": SPLITS, "site": catalog.sites}
+    tables = {column: np.array(values, object) for column, values in names.items()}
+    step = size * max(_STRETCH_ROWS // size, 1)
+    for stretch in (rows[start : start + step] for start in range(0, len(rows), step)):
+        columns = {name: records.take(name, stretch) for name in ("id", "patient", "episode")}
+        columns |= {name: table[records.take(name, stretch)] for name, table in tables.items()}
+        with closing(records.arrays["features"].stream(records.slots(stretch), size)) as stream:
+            for number, features in enumerate(stream):
+                part = slice(number * size, (number + 1) * size)
+                labels = columns["labels"][part].tolist()
+                contents.snapshot.check_not_superseded()
+                yield Batch(
+                    ids=columns["id"][part].copy(),
+                    features=features,
+                    labels=list(map(dict, labels)) if contents.about.multi_label else labels,
+                    splits=columns["split"][part].tolist(),
+                    patients=columns["patient"][part].copy(),
+                    sites=columns["site"][part].tolist(),
+                    episodes=columns["episode"][part].copy(),
+                )

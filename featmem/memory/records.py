@@ -39,7 +39,7 @@ COLUMNS: dict[str, tuple[str, tuple[int, ...]]] = {
     "origin": ("int64", ()),
     "commit": ("uint32", ()),
     "patient": ("uint64", ()),
-    "named": ("uint8", ()),
+    "named": ("uint32", ()),
     "file": ("uint64", ()),
     "frame": ("uint32", ()),
     "picture": ("uint64", ()),
@@ -92,12 +92,12 @@ class Records:
 
     @property
     def stored(self) -> NDArray[np.bool_]:
-        return np.equal(self["state"], State.STORED)
+        return np.asarray(self["state"] == State.STORED)
 
     @property
     def present(self) -> NDArray[np.bool_]:
         """Stored or dropped."""
-        return np.not_equal(self["state"], State.ERASED)
+        return np.asarray(self["state"] != State.ERASED)
 
     @property
     def trainable(self) -> NDArray[np.bool_]:
@@ -111,12 +111,16 @@ class Records:
         wanted = np.asarray(values, array.dtype)
         found = [start + np.flatnonzero(np.isin(chunk, wanted)) for start, chunk in array.chunks()]
         rows = np.concatenate([np.empty(0, np.intp), *found])
-        return rows[self.take("state", rows) != State.ERASED]
+        return rows.compress(self.take("state", rows) != State.ERASED)
 
     def features(self, rows: Rows) -> NDArray[np.float16]:
+        return self.arrays["features"].take(self.slots(rows))
+
+    def slots(self, rows: Rows) -> Rows:
+        """Where these records' features are."""
         if (self["state"][rows] != State.STORED).any():
             raise LookupError("Only a stored record has a feature.")
-        return self.arrays["features"].take(self.take("slot", rows))
+        return self.take("slot", rows)
 
     def append(
         self, writer: Transaction, features: NDArray[np.float16], columns: Mapping[str, Any]
@@ -151,8 +155,11 @@ class Records:
 
     def blank(self, writer: Transaction, rows: Rows) -> None:
         """Overwrite everything about these records but their ids."""
-        stored = rows[self.take("state", rows) == State.STORED]
-        self.arrays["features"].assign(writer, self.take("slot", stored), 0)
+        features, stored = self.arrays["features"], rows[self["state"][rows] == State.STORED]
+        if len(stored) == np.count_nonzero(self.stored):
+            features.rewrite_from(writer, 0, [])
+        else:
+            features.assign(writer, self.take("slot", stored), 0)
         for column in COLUMNS:
             if column != "id":
                 self.assign(writer, column, rows, 0)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from numbers import Integral
 
 import numpy as np
 
@@ -42,6 +43,8 @@ class Target:
         choices = (self.patient, self.file, self.site, self.episode, self.all or None)
         if sum(choice is not None for choice in choices) != 1:
             raise UsageError("Give exactly one of --patient, --file, --site, --episode and --all.")
+        if self.all not in (True, False):
+            raise UsageError("`all` is True or False. Give a patient's id as `patient`.")
         if self.issuer is not None and self.patient is None:
             raise UsageError("--issuer says who issued a patient id. Give it with --patient.")
 
@@ -58,7 +61,7 @@ class Target:
 
 
 def select_patient(contents: Contents, patient_id: str, issuer: str | None) -> Selection:
-    issuers = contents.catalog.issuers if issuer is None else [issuer]
+    issuers = filter(None, contents.catalog.issuers) if issuer is None else [str(issuer)]
     candidates = {contents.pseudonyms.patient(name, patient_id): name for name in issuers}
     rows = contents.records.where("patient", list(candidates))
     found = np.unique(contents.records.take("patient", rows)).tolist()
@@ -87,15 +90,27 @@ def select_file(contents: Contents, content: FileContent) -> Selection:
     return Selection(rows, (file, *content_digests(contents, rows)))
 
 
-def select_site(contents: Contents, site: str) -> Selection:
+def site_number(contents: Contents, site: str) -> int:
     sites = contents.catalog.sites
-    numbers = [number for number, name in enumerate(sites) if name.casefold() == site.casefold()]
-    if not len(rows := contents.records.where("site", numbers)):
-        raise InputError(f"No record is from the site {site!r}. Known sites: {', '.join(sites)}.")
+    for number, name in enumerate(sites):
+        if name.casefold() == str(site).strip().casefold():
+            return number
+    raise InputError(f"No record is from the site {site!r}. Known sites: {', '.join(sites)}.")
+
+
+def select_site(contents: Contents, site: str) -> Selection:
+    if not len(rows := contents.records.where("site", [site_number(contents, site)])):
+        raise InputError(f"No record is from the site {site!r}, so there is nothing to erase.")
     return Selection(rows)
 
 
+def check_episode(episode: object) -> None:
+    if not isinstance(episode, Integral):
+        raise UsageError(f"An episode cannot be {episode!r}. Give its number.")
+
+
 def select_episode(contents: Contents, episode: int) -> Selection:
+    check_episode(episode)
     known = 0 < episode <= contents.counters.episode
     if not len(rows := contents.records.where("episode", [episode] if known else [])):
         raise InputError(f"No record belongs to episode {episode}. `featmem status` lists them.")

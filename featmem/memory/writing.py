@@ -1,6 +1,8 @@
 """WRITE: checking a caller's features and turning them into records."""
 
-from collections.abc import Sequence, Sized
+import struct
+import zlib
+from collections.abc import Mapping, Sequence, Set
 from typing import Any
 
 import numpy as np
@@ -25,17 +27,21 @@ def write(
     labels: Sequence[LabelLike] | None,
     patients: Sequence[str] | None,
     split: str | Sequence[str],
+    *,
+    unblock: bool,
 ) -> Ids:
     values = _checked_features(features, changes.about.recipe.shape)
-    per_record = {"labels": labels, "patients": patients}
-    for name, given in (per_record | ({} if isinstance(split, str) else {"split": split})).items():
-        _check_length(name, given, len(values))
+    for name, given in (("labels", labels), ("patients", patients)):
+        if given is not None:
+            _check_length(name, given, len(values))
+    if not isinstance(split, str):
+        _check_length("split", split, len(values))
     if not len(values):
         return np.empty(0, np.int64)
-    rows = values.reshape(len(values), -1).view(np.uint8)
-    pictures = np.array([changes.pseudonyms.picture(row.data) for row in rows], np.uint64)
-    pseudonyms = pictures if patients is None else _pseudonyms(changes, patients)
-    _refuse_blocked(changes, pseudonyms)
+    named = None if patients is None else _pseudonyms(changes, patients)
+    pictures = _picture_digests(changes, values, named)
+    pseudonyms = pictures if named is None else named
+    unblocked = _lift_blocks(changes, pseudonyms, allowed=unblock)
     columns = {
         "labels": 0 if labels is None else _label_numbers(changes, labels),
         "split": _splits(split, pseudonyms),
@@ -44,7 +50,7 @@ def write(
         "picture": pictures,
     }
     ids = changes.append(values, columns)
-    changes.commit(Event("write", {"stored": len(ids)}, id_sets.span(ids)))
+    changes.commit(Event("write", {"stored": len(ids), "unblocked": unblocked}, id_sets.span(ids)))
     return ids
 
 
@@ -58,9 +64,12 @@ def all_finite(features: NDArray[np.float16]) -> bool:
 def _checked_features(features: ArrayLike, shape: tuple[int, ...]) -> NDArray[np.float16]:
     try:
         with np.errstate(over="ignore"):
-            values = np.ascontiguousarray(np.asarray(features), np.float16)
-    except (TypeError, ValueError):
-        raise InputError("Features must be an array of numbers, one row a record.") from None
+            values = np.asarray(features).astype(np.float16, "C", "same_kind", copy=False)
+    except (RuntimeError, TypeError, ValueError):
+        raise InputError(
+            "Features must be an array of real numbers, one row a record. "
+            "Pass a tensor as `.detach().float().cpu()`."
+        ) from None
     if values.shape[1:] != shape:
         raise InputError(
             f"These features have the shape {values.shape}, but this memory's recipe needs "
@@ -73,27 +82,48 @@ def _checked_features(features: ArrayLike, shape: tuple[int, ...]) -> NDArray[np
     return values
 
 
-def _check_length(name: str, given: Sized | None, count: int) -> None:
-    if given is not None and (isinstance(given, str) or len(given) != count):
-        raise UsageError(f"`{name}` needs one item for each of the {count} features.")
+def _check_length(name: str, given: Any, count: int) -> None:
+    try:
+        fits = len(given) == count and not isinstance(given, str | bytes | Mapping | Set)
+    except TypeError:
+        fits = False
+    if not fits:
+        raise UsageError(f"`{name}` needs a list with one item for each of the {count} features.")
 
 
 def _pseudonyms(changes: Changes, patients: Sequence[str]) -> NDArray[np.uint64]:
-    known: dict[str, int] = {}
-    for patient in set(patients):
-        if not isinstance(patient, str | int | np.integer) or not normal_id(str(patient)):
+    texts = [str(each) if isinstance(each, str | int | np.integer) else "" for each in patients]
+    known = dict.fromkeys(texts, 0)
+    for text in known:
+        if not normal_id(text):
             raise InputError("A patient id is empty, or not text. Give every record an id.")
-        known[patient] = changes.pseudonyms.patient(changes.about.site, str(patient))
-    return np.array([known[patient] for patient in patients], np.uint64)
+        known[text] = changes.pseudonyms.patient(changes.about.site, text)
+    return np.array([known[text] for text in texts], np.uint64)
 
 
-def _refuse_blocked(changes: Changes, patients: NDArray[np.uint64]) -> None:
+def _picture_digests(
+    changes: Changes, features: NDArray[np.float16], patients: NDArray[np.uint64] | None
+) -> NDArray[np.uint64]:
+    """They order the records for learning and, without ids, stand in for the patients."""
+    rows = (row.data for row in features.reshape(len(features), -1).view(np.uint8))
+    if patients is None:
+        return np.fromiter(map(changes.pseudonyms.picture, rows), np.uint64)
+    # Ordering one patient's records needs no more than a checksum, at a fifth of SHA-256's cost.
+    marks = map(struct.Struct("<QI").pack, patients.tolist(), map(zlib.crc32, rows))
+    return np.fromiter(map(changes.pseudonyms.picture, marks), np.uint64)
+
+
+def _lift_blocks(changes: Changes, patients: NDArray[np.uint64], *, allowed: bool) -> int:
     blocked = set(changes.erasures.blocked)
-    if blocked and not blocked.isdisjoint(map(changes.pseudonyms.blocked, set(patients.tolist()))):
-        raise InputError(
-            "One of these patients was erased and is blocked. Leave their records out, or lift "
-            "the block with `ingest --unblock` if they have consented again."
-        )
+    digests = set(patients.tolist()) if blocked else set()
+    if found := blocked.intersection(map(changes.pseudonyms.blocked, digests)):
+        if not allowed:
+            raise InputError(
+                "One of these patients was erased and is blocked. Leave their records out, or "
+                "pass unblock=True if they have consented again."
+            )
+        changes.erasures.blocked = sorted(blocked - found)
+    return len(found)
 
 
 def _label_numbers(changes: Changes, labels: Sequence[LabelLike]) -> list[int]:

@@ -1,5 +1,6 @@
 """Copying one commit to a backup folder, and making a backup's commit live again."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -12,7 +13,7 @@ from featmem.vault.holders import memory_id
 from featmem.vault.keyring import Keyring
 from featmem.vault.locks import Locks
 from featmem.vault.objects import Objects
-from featmem.vault.sealing import Json
+from featmem.vault.sealing import HASH_GLOB, Json
 from featmem.vault.snapshot import Commit, Snapshot
 from featmem.vault.transaction import Transaction
 from featmem.vault.vault import Vault
@@ -27,7 +28,8 @@ def write_backup(vault: Vault, snapshot: Snapshot, folder: Path, keyrings: Path 
             raise InputError(f"{place} is inside the memory. Name a folder on another disk.")
     with disk.explained(f"write the backup to {folder}"):
         _check_destination(folder, vault.memory_id, backup=True)
-        _check_keyrings(keyrings, vault.memory_id)
+        apart = keyrings.resolve() != (folder / "keys").resolve()
+        _check_keyrings(keyrings, vault.memory_id, apart=apart)
         disk.make_folder(folder)
         with Locks(folder).writing():
             copied = _copy_objects(snapshot, folder)
@@ -36,9 +38,9 @@ def write_backup(vault: Vault, snapshot: Snapshot, folder: Path, keyrings: Path 
             head = base.head.as_backup(vault.keys)
             head.save(folder)
             # What was erased since the last backup leaves this one too.
-            sweep.remove_other_keyrings(keyrings, head.keyring_name)
-            if keyrings.resolve() != (folder / "keys").resolve():
-                sweep.remove_other_keyrings(folder / "keys", None)
+            if apart:
+                sweep.remove_keyrings(list(_keyring_owners(keyrings)), head.keyring_name)
+                sweep.remove_keyrings(list(_keyring_owners(folder / "keys")), None)
             sweep.sweep(Snapshot(folder, Commit(head, base.keyring, base.root, base.root_key)))
     return copied
 
@@ -54,11 +56,12 @@ def newest_sighting(live: Vault) -> Sighting | None:
 
 @contextmanager
 def restoring(
-    live: Vault, backup: Snapshot, known_lists: list[list[Json]], generation: int
+    live: Vault, backup: Snapshot, seen: Sighting | None, receipts_lists: list[list[Json]]
 ) -> Iterator[Transaction]:
     """A transaction on the backup's commit. Until it commits, the live memory is as it was."""
-    lists = max([backup.keyring.lists, *known_lists], key=len)
-    if any(known != lists[: len(known)] for known in [backup.keyring.lists, *known_lists]):
+    known_lists = [backup.keyring.lists, *receipts_lists, seen.holder_lists if seen else []]
+    lists = max(known_lists, key=len)
+    if any(known != lists[: len(known)] for known in known_lists):
         raise DamagedError(
             "The backup's holders contradict the witness or a receipt, so one of them is forged. "
             "Use another backup."
@@ -69,7 +72,9 @@ def restoring(
         _copy_objects(backup, live.folder)
     with live.transaction_on(backup.base) as transaction:
         transaction.holder_lists = list(lists)  # A removed holder stays removed.
-        transaction.generation = generation
+        # By the clock, so that it also passes restores that this machine has not seen.
+        highest = max(backup.root.generation, seen.generation if seen else 0)
+        transaction.generation = max(highest + 1, int(time.time()))
         transaction.replace_root_key()
         yield transaction
 
@@ -88,8 +93,8 @@ def _copy_objects(snapshot: Snapshot, folder: Path) -> int:
     objects, refs = Objects(folder), snapshot.refs()
     try:
         copied = sum(objects.copy_from(snapshot.objects, ref) for ref in refs)
-    except DamagedFileError:
-        snapshot.check_not_superseded()
+    except DamagedFileError as error:
+        snapshot.check_is_damage(error)
         raise
     objects.sync(ref.hash for ref in refs)
     return copied
@@ -104,20 +109,24 @@ def _check_destination(folder: Path, memory: str, *, backup: bool) -> None:
         ours = head.memory_id == memory and head.is_backup == backup
     except (DamagedFileError, InputError):
         interrupted = (folder / UNFINISHED).exists()
-        ours = interrupted or (not backup and _keyring_owners(folder / "keys") == {memory})
+        owners = set(_keyring_owners(folder / "keys").values())
+        ours = owners <= {memory} and (interrupted or (not backup and bool(owners)))
     if not ours:
         wanted = "a backup of this memory" if backup else "the memory that this backup is of"
         raise InputError(f"{folder} is neither empty nor {wanted}. Name a new folder.")
 
 
-def _check_keyrings(keyrings: Path, memory: str) -> None:
-    if _keyring_owners(keyrings) - {memory}:
+def _check_keyrings(keyrings: Path, memory: str, *, apart: bool) -> None:
+    if set(_keyring_owners(keyrings).values()) - {memory}:
         raise InputError(f"{keyrings} holds another memory's keyring. Name a new folder.")
+    if apart and keyrings.name == "keys" and (keyrings.parent / "HEAD").exists():
+        raise InputError(f"{keyrings} belongs to another copy of the memory. Name a new folder.")
 
 
-def _keyring_owners(keyrings: Path) -> set[str]:
-    owners = set()
-    for path in keyrings.glob("[0-9a-f]" * 64):
+def _keyring_owners(keyrings: Path) -> dict[Path, str]:
+    """The sound keyrings in a folder, which may hold the user's own files too."""
+    owners = {}
+    for path in keyrings.glob(HASH_GLOB):
         with suppress(DamagedFileError):
-            owners.add(memory_id(Keyring.load(keyrings, path.name).lists))
+            owners[path] = memory_id(Keyring.load(keyrings, path.name).lists)
     return owners

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from featmem.vault.damage import DamagedFileError
+from featmem.vault.damage import MISSING, DamagedFileError
 from featmem.vault.log import BrokenLogError, checked, entry_hash
 from featmem.vault.manifest import Manifest
 from featmem.vault.objects import Ref
@@ -30,8 +30,11 @@ def check_objects(snapshot: Snapshot) -> Iterator[Fault | None]:
 
 
 def check_notes(snapshot: Snapshot) -> list[Fault]:
-    notes = snapshot.waiting_notes()
-    return [Fault(f"reads/{name}", "was altered", "reads") for name in notes if not notes[name]]
+    lost = (f"reads/{name}" for name, note in snapshot.waiting_notes().items() if note is None)
+    return [
+        Fault(file, "was altered" if (snapshot.folder / file).exists() else MISSING, "reads")
+        for file in lost
+    ]
 
 
 def checked_log(snapshot: Snapshot) -> list[Json]:
@@ -52,6 +55,6 @@ def _check(snapshot: Snapshot, key: str, ref: Ref) -> Fault | None:
         snapshot.fetch(kind_of(key), ref)
         snapshot.objects.ciphertext(ref)
     except DamagedFileError as error:
-        snapshot.check_not_superseded()
+        snapshot.check_is_damage(error)
         return Fault(error.file, error.problem, key)
     return None

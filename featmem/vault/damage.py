@@ -2,6 +2,8 @@
 
 from featmem.errors import DamagedError
 
+MISSING = "is missing"
+
 
 class DamagedFileError(DamagedError):
     """One file of a memory is not what its parent says it is."""

@@ -25,7 +25,7 @@ class Root:
     secret: str
     """Keys the pseudonyms and the notes of reads. It never rotates."""
     generation: int = 0
-    """How many times the memory was restored."""
+    """Each restore raises it."""
     sequence: int = 0
     entry: str | None = None
     """The hash of the newest log entry."""
@@ -95,12 +95,15 @@ class Head:
                 return cls(signed)
         except InputError:
             raise
-        except (KeyError, TypeError, ValueError):
+        except (KeyError, RecursionError, TypeError, ValueError):
             pass
         raise DamagedFileError("HEAD", "was altered")
 
     def save(self, folder: Path) -> None:
-        disk.replace(folder / "HEAD", _with_checksum(canonical(self.signed)))
+        disk.replace(folder / "HEAD", self.encode())
+
+    def encode(self) -> bytes:
+        return _with_checksum(canonical(self.signed))
 
     def check_signatures(self, keyring: Keyring) -> None:
         if not is_chain_of(self.memory_id, keyring.lists) or not is_signed(
@@ -122,6 +125,14 @@ class Head:
                 "Upgrade featmem."
             )
         return Root(**fields)
+
+
+def stored_head(folder: Path) -> bytes | None:
+    """HEAD's bytes, unchecked: only to tell whether it has been replaced."""
+    try:
+        return (folder / "HEAD").read_bytes()
+    except FileNotFoundError:
+        return None
 
 
 def _with_checksum(line: bytes) -> bytes:

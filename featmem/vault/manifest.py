@@ -48,6 +48,7 @@ class Manifest:
         """Point `key` at an object, or remove it."""
         page = self._pages[self._index(key)]
         entries = self._entries(page)
+        page.first = min(page.first, key)
         self.superseded += [old for old in (page.ref, entries.pop(key, None)) if old]
         page.ref = None
         if ref:

@@ -2,33 +2,55 @@
 
 import hmac
 import json
+import re
 import secrets
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from cryptography.exceptions import InvalidTag
 
 from featmem.vault import disk
 from featmem.vault.holders import PrivateKeys, is_signed
 from featmem.vault.log import Event
-from featmem.vault.sealing import Json, canonical, context, seal, sha256, unseal
+from featmem.vault.sealing import HASH_GLOB, Json, canonical, context, seal, unseal
+
+
+class Stub(NamedTuple):
+    """What the reader's machine keeps of a note, so that deleting the note shows."""
+
+    path: Path
+    generation: int
+    sequence: int
+    nonce: str
 
 
 @dataclass(frozen=True, repr=False)
 class Notes:
     folder: Path
     secret: bytes
+    stub_folder: Path | None
 
-    def leave(self, event: Event, reader: PrivateKeys) -> None:
-        note = reader.sign("read", {**event.fields(), "nonce": secrets.token_hex(8)})
-        sealed = seal(self._key(), "read", canonical(note))
+    def leave(self, event: Event, reader: PrivateKeys, position: tuple[int, int]) -> None:
+        nonce = secrets.token_hex(32)
+        note = reader.sign("read", {**event.fields(), "nonce": nonce})
         disk.make_folder(self.folder)
-        disk.replace(self.folder / sha256(sealed), sealed)
+        disk.replace(self.folder / nonce, seal(self._key(), "read", canonical(note)))
+        if self.stub_folder:
+            disk.make_folder(self.stub_folder, mode=0o700)
+            (self.stub_folder / f"{position[0]}-{position[1]}-{nonce}").touch()
+
+    def stubs(self) -> list[Stub]:
+        return [
+            Stub(path, int(name[1]), int(name[2]), name[3])
+            for path in (self.stub_folder.glob("*") if self.stub_folder else ())
+            if (name := re.fullmatch("([0-9]+)-([0-9]+)-([0-9a-f]{64})", path.name))
+        ]
 
     def waiting(self, folded: list[str], holders: list[str]) -> dict[str, Json | None]:
         """The notes that no entry holds yet, by file name. A damaged note is None."""
         notes: dict[str, Json | None] = {}
-        for path in self.folder.glob("[0-9a-f]" * 64):
+        for path in self.folder.glob(HASH_GLOB):
             if path.name not in folded:
                 try:
                     notes[path.name] = self._open(path, holders)
@@ -49,7 +71,7 @@ class Notes:
             note: Json = json.loads(unseal(self._key(), "read", sealed))
         except (InvalidTag, ValueError):
             return None
-        return note if sha256(sealed) == path.name and is_signed("read", note, holders) else None
+        return note if is_signed("read", note, holders) and note["nonce"] == path.name else None
 
     def _key(self) -> bytes:
         return hmac.digest(self.secret, context("reads"), "sha256")

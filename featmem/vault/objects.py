@@ -7,7 +7,7 @@ from typing import NamedTuple
 from cryptography.exceptions import InvalidTag
 
 from featmem.vault import disk
-from featmem.vault.damage import DamagedFileError
+from featmem.vault.damage import MISSING, DamagedFileError
 from featmem.vault.sealing import new_key, seal_in_parts, sha256, unseal
 
 
@@ -59,6 +59,9 @@ class Objects:
             return True
         return False
 
+    def has(self, name: str) -> bool:
+        return (self.folder / file_of(name)).exists()
+
     def names(self) -> Iterator[str]:
         paths = self.folder.glob("objects/??/*")
         return (path.name for path in paths if path.name[:2] == path.parent.name)
@@ -70,13 +73,11 @@ class Objects:
         disk.sync_folder(self.folder / "objects")
 
     def remove(self, names: Iterable[str]) -> None:
-        removed = []
-        for name in names:
-            if (path := self.folder / file_of(name)).exists():
-                path.unlink()
-                removed.append(name)
-        if removed:
-            self.sync(removed)
+        present = list(filter(self.has, set(names)))
+        for name in present:
+            (self.folder / file_of(name)).unlink()
+        if present:
+            self.sync(present)
 
     def _write(self, name: str, *parts: bytes) -> None:
         path = self.folder / file_of(name)
@@ -91,4 +92,4 @@ class Objects:
                 file.seek(0)
                 return file.readall()
         except (FileNotFoundError, NotADirectoryError):
-            raise DamagedFileError(file_of(ref.hash), "is missing") from None
+            raise DamagedFileError(file_of(ref.hash), MISSING) from None

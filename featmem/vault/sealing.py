@@ -7,6 +7,7 @@ from typing import Any
 from cryptography.cobblestone import Cobblestone256Decryptor, Cobblestone256Encryptor
 
 Json = dict[str, Any]
+HASH_GLOB = "[0-9a-f]" * 64
 
 
 def context(kind: str) -> bytes:

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from featmem.errors import StorageError, SupersededError
-from featmem.vault.damage import DamagedFileError
-from featmem.vault.head import Head, Root
+from featmem.vault import disk
+from featmem.vault.damage import MISSING, DamagedFileError
+from featmem.vault.head import Head, Root, stored_head
 from featmem.vault.holders import everyone
 from featmem.vault.keyring import Keyring
 from featmem.vault.log import entry_key
@@ -36,14 +37,14 @@ def state_digest(pages: list[list[object]]) -> str:
 
 
 class Snapshot:
-    def __init__(self, folder: Path, commit: Commit) -> None:
+    def __init__(self, folder: Path, commit: Commit, stubs: Path | None = None) -> None:
         self.folder = folder
         self.base = commit
         self.objects = Objects(folder)
         self.state = Manifest(commit.root.state, self.fetch)
         self.log = Manifest(commit.root.log, self.fetch)
         self.secret = bytes.fromhex(commit.root.secret)
-        self.notes = Notes(folder / "reads", self.secret)
+        self.notes = Notes(folder / "reads", self.secret, None if commit.head.is_backup else stubs)
         self._keyring_file = folder / "keys" / commit.head.keyring_name
 
     @property
@@ -86,7 +87,21 @@ class Snapshot:
         return (self.entry(sequence) for sequence in range(1, self.root.sequence + 1))
 
     def waiting_notes(self) -> dict[str, Json | None]:
-        return self.notes.waiting(self.root.folded, everyone(self.keyring.lists))
+        """The notes that no entry holds yet, by name. One that was altered or deleted is None."""
+        stubs = self.notes.stubs()  # Before the notes, since a stub is made after its note.
+        notes = self.notes.waiting(self.root.folded, everyone(self.keyring.lists))
+        gone = {
+            stub.nonce: stub.sequence
+            for stub in stubs
+            if stub.generation == self.root.generation
+            and stub.nonce not in notes
+            and stub.nonce not in self.root.folded
+        }
+        if not gone or not self._is_newest():  # A later commit may have folded them.
+            return notes
+        since = map(self.entry, range(min(gone.values()) + 1, self.root.sequence + 1))
+        logged = {note["nonce"] for entry in since for note in entry["reads"]}
+        return notes | dict.fromkeys(gone.keys() - logged)
 
     def refs(self) -> list[Ref]:
         """A complete walk: every object that this commit needs."""
@@ -95,8 +110,8 @@ class Snapshot:
     def fetch(self, kind: str, ref: Ref) -> bytes:
         try:
             return self.objects.get(kind, ref)
-        except DamagedFileError:
-            self.check_not_superseded()
+        except DamagedFileError as error:
+            self.check_is_damage(error)
             raise
         except OSError as error:
             raise StorageError(
@@ -106,11 +121,22 @@ class Snapshot:
 
     def check_not_superseded(self) -> None:
         """An erasure waits for no reader, and destroys this commit's keyring before all else."""
-        if not self._keyring_file.exists() and self._head_has_moved():
-            raise SupersededError(
-                "An erasure or a key change replaced the memory while it was being read. "
-                "Run the command again."
-            )
+        with disk.explained(f"read {self.folder}"):
+            if not self._keyring_file.exists() and not self._is_newest():
+                raise SupersededError(
+                    "An erasure or a key change replaced the memory while it was being read. "
+                    "Run the command again."
+                )
 
-    def _head_has_moved(self) -> bool:
-        return Head.load(self.folder).keyring_name != self.base.head.keyring_name
+    def check_is_damage(self, error: DamagedFileError) -> None:
+        """A reader that may not write to locks/ cannot hold off the clean-up of a later commit."""
+        self.check_not_superseded()
+        if error.problem == MISSING and not self._is_newest():
+            raise SupersededError(
+                "The memory changed while it was being read, and a file went missing. "
+                "Run the command again."
+            ) from None
+
+    def _is_newest(self) -> bool:
+        with disk.explained(f"read {self.folder}"):
+            return stored_head(self.folder) == self.base.head.encode()

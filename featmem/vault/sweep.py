@@ -4,6 +4,7 @@ from pathlib import Path
 
 from featmem.vault import disk
 from featmem.vault.head import UNFINISHED
+from featmem.vault.sealing import HASH_GLOB
 from featmem.vault.snapshot import Snapshot
 
 _MARK = "UNSWEPT"
@@ -23,22 +24,28 @@ def mark_done(folder: Path) -> None:
     (folder / _MARK).unlink(missing_ok=True)
 
 
-def sweep(current: Snapshot) -> None:
-    """Delete every file that `current`, the commit that HEAD names, does not reach."""
+def sweep_keys(current: Snapshot) -> None:
+    """Delete every root and keyring but those of `current`, the commit that HEAD names."""
     folder = current.folder
     disk.sync_folder(folder)  # Or a power cut could bring back a HEAD that needs them.
-    remove_other_keyrings(folder / "keys", current.base.head.keyring_name)
+    remove_keyrings(list((folder / "keys").glob(f"{HASH_GLOB}*")), current.base.head.keyring_name)
     for leftover in folder.glob(f"HEAD.*{disk.TEMPORARY_SUFFIX}"):
         leftover.unlink()
+
+
+def sweep(current: Snapshot) -> None:
+    """Delete every file that `current` does not reach."""
+    folder = current.folder
+    sweep_keys(current)
     (folder / UNFINISHED).unlink(missing_ok=True)
     needed = {ref.hash for ref in current.refs()}
     current.objects.remove([name for name in current.objects.names() if name not in needed])
     mark_done(folder)
 
 
-def remove_other_keyrings(keys: Path, keep: str | None) -> None:
-    others = [path for path in keys.glob("[0-9a-f]" * 64 + "*") if path.name != keep]
+def remove_keyrings(paths: list[Path], keep: str | None) -> None:
+    others = [path for path in paths if path.name != keep]
     for path in others:
         path.unlink()
     if others:
-        disk.sync_folder(keys)
+        disk.sync_folder(others[0].parent)

@@ -1,14 +1,13 @@
 """Changes that become visible all at once, when HEAD is renamed."""
 
-from collections import deque
 from collections.abc import Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-from featmem.errors import StorageError
+from featmem.errors import BusyError, StorageError
 from featmem.vault import disk, sweep
-from featmem.vault.head import Head
+from featmem.vault.head import Head, stored_head
 from featmem.vault.holders import PrivateKeys, next_list
 from featmem.vault.keyring import Keyring
 from featmem.vault.locks import Locks
@@ -16,10 +15,9 @@ from featmem.vault.log import Event, entry_hash, entry_key
 from featmem.vault.objects import Ref
 from featmem.vault.sealing import Json, canonical, new_key
 from featmem.vault.snapshot import Commit, Snapshot, kind_of, state_digest
+from featmem.vault.threads import in_threads
 from featmem.vault.witness import Witness
 from featmem.version import VERSION
-
-_SEALING_THREADS = 4
 
 
 class Transaction(Snapshot):
@@ -28,7 +26,7 @@ class Transaction(Snapshot):
     def __init__(
         self, folder: Path, base: Commit, keys: PrivateKeys, locks: Locks, witness: Witness
     ) -> None:
-        super().__init__(folder, base)
+        super().__init__(folder, base, witness.stub_folder)
         self.signer = keys
         self.generation = base.root.generation
         self.holder_lists = list(base.keyring.lists)
@@ -39,6 +37,7 @@ class Transaction(Snapshot):
         self._rekey = False
         self._marked = False
         self._was_unswept = sweep.is_due(folder)
+        self._head_before = stored_head(folder)
 
     def put(self, key: str, data: bytes | memoryview) -> None:
         self.state.set(key, self._put_object(kind_of(key), data))
@@ -50,19 +49,13 @@ class Transaction(Snapshot):
     def put_many(self, items: Iterable[tuple[str, bytes | memoryview]]) -> None:
         """Seal, hash and sync a few objects at a time, holding no more than those in RAM."""
         self.mark_unswept()
-        running: deque[tuple[str, Future[Ref]]] = deque()
 
-        def finish_oldest() -> None:
-            key, future = running.popleft()
-            self.state.set(key, future.result())
+        def store(item: tuple[str, bytes | memoryview]) -> tuple[str, Ref]:
+            return item[0], self._put_object(kind_of(item[0]), item[1])
 
-        with ThreadPoolExecutor(_SEALING_THREADS) as pool:
-            for key, data in items:
-                running.append((key, pool.submit(self._put_object, kind_of(key), data)))
-                if len(running) > 2 * _SEALING_THREADS:
-                    finish_oldest()
-            while running:
-                finish_oldest()
+        with closing(in_threads(store, items)) as stored:
+            for key, ref in stored:
+                self.state.set(key, ref)
 
     def delete(self, key: str) -> None:
         self.state.set(key, None)
@@ -86,16 +79,29 @@ class Transaction(Snapshot):
             self._marked = True
 
     def commit(self, event: Event) -> None:
+        stubs = self.notes.stubs()
         commit = self._write_commit(event)
+        self._check_undisturbed()
         commit.head.save(self.folder)
         self.committed = True
         try:
             self._tidy(commit)
+            for stub in stubs:
+                stub.path.unlink(missing_ok=True)
         except OSError as error:
             raise StorageError(
                 f"The change is committed, but tidying up after it failed: {error.strerror}. "
                 "Check the free space and the permissions; the next write finishes the job."
             ) from None
+
+    def _check_undisturbed(self) -> None:
+        """Someone who takes the lock's file for stale and deletes it lets a second writer in."""
+        intact = all(map(self.objects.has, self._written))
+        if not intact or stored_head(self.folder) != self._head_before:
+            raise BusyError(
+                f"Another writer changed {self.folder} meanwhile, so nothing was committed. "
+                "Never delete the files in locks/. Run the command again."
+            )
 
     def _write_commit(self, event: Event) -> Commit:
         self.notes.remove(self.root.folded)  # The new root will no longer say to ignore them.

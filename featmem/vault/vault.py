@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
-from featmem.errors import DamagedError, FeatmemError, InputError, WrongKeyError
+from featmem.errors import BusyError, DamagedError, FeatmemError, InputError, WrongKeyError
 from featmem.vault import disk, sweep
 from featmem.vault.damage import DamagedFileError
 from featmem.vault.head import UNFINISHED, Head, Root
@@ -30,6 +30,7 @@ class Vault:
         self.locks = Locks(folder)
         self.witness = Witness(identity.home, memory)
         self.keyring_folder = folder / "keys"
+        self._in_transaction = False
 
     @classmethod
     def open(cls, folder: Path, identity: Identity, passphrase: Passphrase) -> Self:
@@ -57,6 +58,8 @@ class Vault:
     @contextmanager
     def _as_writer(self) -> Iterator[Snapshot]:
         with self.locks.writing():
+            if self._in_transaction:  # The lock lets this thread in again, as from a callback.
+                raise BusyError("This memory is being changed. Wait for that call to return.")
             newest = self._newest()
             if newest.base.head.is_backup:
                 raise InputError(
@@ -70,32 +73,34 @@ class Vault:
     @contextmanager
     def transaction_on(self, base: Commit) -> Iterator[Transaction]:
         """Changes to any commit whose objects are here. The caller holds the writer's lock."""
-        transaction = Transaction(self.folder, base, self.keys, self.locks, self.witness)
-        try:
-            with disk.explained(f"write to {self.folder}"):
+        with disk.explained(f"write to {self.folder}"):
+            transaction = Transaction(self.folder, base, self.keys, self.locks, self.witness)
+            try:
+                self._in_transaction = True
                 yield transaction
-        finally:
-            if not transaction.committed:
-                # HEAD on disk decides what is garbage: the failure may have come after its rename.
-                with suppress(OSError, FeatmemError):
-                    self._finish_clean_up(self._newest())
+            finally:
+                self._in_transaction = False
+                if not transaction.committed:
+                    # HEAD on disk says what is garbage: the failure may have followed its rename.
+                    with suppress(OSError, FeatmemError):
+                        self._finish_clean_up(self._newest())
 
     def note_read(self, snapshot: Snapshot, event: Event) -> None:
         if not snapshot.base.head.is_backup:
             with disk.explained(f"note this read in {self.folder}"):
-                snapshot.notes.leave(event, self.keys)
+                snapshot.notes.leave(event, self.keys, snapshot.position)
 
     def _finish_clean_up(self, newest: Snapshot) -> None:
         if sweep.is_due(self.folder):
-            # An old keyring may be what an interrupted erasure left, and that waits for no reader.
-            old_keyring = len(list(self.keyring_folder.glob("*"))) > 1
-            if old_keyring or not self.locks.has_readers():
+            if self.locks.has_readers():
+                sweep.sweep_keys(newest)  # What an interrupted erasure left waits for no reader.
+            else:
                 sweep.sweep(newest)
 
     def _newest(self) -> Snapshot:
         with disk.explained(f"read {self.folder}"):
             seen = self.witness.read()  # Before HEAD, or a commit in between looks like a rollback.
-            snapshot = Snapshot(self.folder, self._open_head())
+            snapshot = Snapshot(self.folder, self._open_head(), self.witness.stub_folder)
         if snapshot.base.head.is_backup:
             return snapshot
         if seen:

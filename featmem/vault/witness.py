@@ -1,7 +1,7 @@
 """The witness: this machine's note of the newest commit seen, against a memory put back whole."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import FileLock
@@ -14,6 +14,8 @@ from featmem.vault.snapshot import Snapshot
 
 MIRRORED = "witnessed/"
 """Values under this prefix are JSON that the witness copies, so that they outlive a restore."""
+COUNTERS_KEY = f"{MIRRORED}counters"
+ERASURES_KEY = f"{MIRRORED}erasures"
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,9 @@ class Sighting:
     def check(self, snapshot: Snapshot) -> None:
         """Refuse a snapshot that does not continue what was seen."""
         same_holders = snapshot.keyring.lists[: len(self.holder_lists)] == self.holder_lists
-        if self.is_after(snapshot):
+        if self.generation > snapshot.root.generation:
+            problem = "a restore has replaced this copy"
+        elif self.is_after(snapshot):
             problem = f"it is at commit {snapshot.root.sequence}"
         elif not same_holders:
             problem = "it has undone a change of holders"
@@ -44,6 +48,7 @@ class Sighting:
         ):
             problem = "its history is another"
         else:
+            self._check_erasures(snapshot)
             return
         raise DamagedError(
             f"The memory was rolled back, or is an old copy: this machine has seen commit "
@@ -51,30 +56,48 @@ class Sighting:
             "copy, or return to a backup deliberately with `featmem restore`."
         )
 
+    def _check_erasures(self, snapshot: Snapshot) -> None:
+        """A restore elsewhere applies only the erasures that its own machine knew of."""
+        if snapshot.root.generation != self.generation and ERASURES_KEY in self.mirrored:
+            applied = {each["signature"] for each in _mirrored(snapshot)[ERASURES_KEY]["receipts"]}
+            if any(e["signature"] not in applied for e in self.mirrored[ERASURES_KEY]["receipts"]):
+                raise DamagedError(
+                    "The memory was rolled back: a restore on another machine has undone an "
+                    "erasure that this one saw. Run `featmem backup` there, and `featmem restore` "
+                    "of that backup here, which erases again."
+                )
+
+
+def _mirrored(snapshot: Snapshot) -> Json:
+    return {key: json.loads(snapshot.get(key)) for key in snapshot.keys(MIRRORED)}
+
 
 class Witness:
     def __init__(self, home: Path, memory_id: str) -> None:
         self._path = home / "witnesses" / f"{memory_id}.json"
+        self.stub_folder = self._path.with_suffix(".reads")
 
     def read(self) -> Sighting | None:
         try:
-            return Sighting(**json.loads(self._path.read_bytes()))
+            seen = Sighting(**json.loads(self._path.read_bytes()))
+            if seen.generation >= 0 and seen.sequence > 0 and len(seen.holder_lists):
+                return seen
         except FileNotFoundError:
             return None
         except (TypeError, ValueError):
-            raise DamagedError(
-                f"The witness {self._path} is damaged. If you are sure that the memory is the "
-                "newest copy, delete the witness; it is written again."
-            ) from None
+            pass
+        raise DamagedError(
+            f"The witness {self._path} is damaged. If you are sure that the memory is the "
+            "newest copy, delete the witness; it is written again."
+        )
 
     def record(self, snapshot: Snapshot) -> None:
         root = snapshot.root
-        mirrored = {key: json.loads(snapshot.get(key)) for key in snapshot.keys(MIRRORED)}
         sighting = Sighting(
-            root.generation, root.sequence, root.entry, snapshot.keyring.lists, mirrored
+            root.generation, root.sequence, root.entry, snapshot.keyring.lists, _mirrored(snapshot)
         )
         disk.make_folder(self._path.parent, mode=0o700)
         with FileLock(self._path.with_suffix(".lock")):
             seen = self.read()
             if seen is None or seen.is_before(snapshot):
-                disk.replace(self._path, canonical(asdict(sighting)), mode=0o600)
+                disk.replace(self._path, canonical(vars(sighting)), mode=0o600)

@@ -1,7 +1,9 @@
 """`backup` and `restore`: a consistent copy, and its deliberate return."""
 
 import json
+import os
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,7 +11,7 @@ import numpy as np
 
 from featmem.errors import DamagedError, InputError
 from featmem.memory import erasure
-from featmem.memory.contents import COUNTERS_KEY, ERASURES_KEY, Changes, Contents
+from featmem.memory.contents import Changes, Contents
 from featmem.memory.memory import Memory, PathLike, note_read, vault_of, viewing
 from featmem.vault.backup import newest_sighting, prepare_to_restore, restoring, write_backup
 from featmem.vault.disk import explained
@@ -17,12 +19,14 @@ from featmem.vault.identity import Identity, Passphrase, find_home
 from featmem.vault.log import Event
 from featmem.vault.sealing import Json
 from featmem.vault.vault import Vault
-from featmem.vault.witness import Sighting
+from featmem.vault.witness import COUNTERS_KEY, ERASURES_KEY, Sighting
 from featmem.workflows import lessons
 from featmem.workflows.progress import Progress, silent
 
-_UNSEEN_NUMBERS = {"record": 10**9, "model": 1000, "episode": 1000}
-"""How far each series jumps when no witness can say which numbers the lost commits used."""
+_RECORD_JUMP = {"record": 10**9}
+"""Erasures name records by id, and another machine may have used ids that this one never saw."""
+_OTHER_JUMPS = {"model": 1000, "episode": 1000}
+"""For when the witness cannot say which numbers the lost commits used."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,16 @@ class RestoreResult:
     model: int | None
 
 
+@dataclass(frozen=True, repr=False)
+class _Since:
+    """What is known of the time after a backup."""
+
+    seen: Sighting | None
+    commits: int | None
+    """None if there is no witness, or it is older than the backup."""
+    erasures: list[Json]
+
+
 def backup(memory: Memory, folder: PathLike, *, keyring: PathLike | None = None) -> BackupResult:
     """Copy the newest commit to `folder`, or bring an earlier backup there up to it.
 
@@ -54,8 +68,8 @@ def backup(memory: Memory, folder: PathLike, *, keyring: PathLike | None = None)
     with viewing(memory) as contents:
         snapshot = contents.snapshot
         note_read(memory, contents, "backup", np.flatnonzero(contents.records.stored))
-        keyrings = None if keyring is None else Path(keyring)
-        copied = write_backup(vault_of(memory), snapshot, Path(folder), keyrings)
+        keyrings = None if keyring is None else _absolute(keyring)
+        copied = write_backup(vault_of(memory), snapshot, _absolute(folder), keyrings)
         return BackupResult(snapshot.root.sequence, len(snapshot.refs()), copied)
 
 
@@ -64,7 +78,7 @@ def restore(
     path: PathLike = "featmem-memory",
     *,
     keyring: PathLike | None = None,
-    receipts: Iterable[PathLike] = (),
+    receipts: PathLike | Iterable[PathLike] = (),
     without_erasures: bool = False,
     relearn: bool = True,
     passphrase: Passphrase = None,
@@ -77,26 +91,25 @@ def restore(
     They are known from this machine's witness and from `receipts`. With neither, or with one
     missing, it takes `without_erasures` to go on: erased patients may then come back.
     """
-    source = Vault.open(Path(folder).absolute(), Identity(find_home(home)), passphrase)
+    source = Vault.open(_absolute(folder), Identity(find_home(home)), passphrase)
     if keyring is not None:
-        source.keyring_folder = Path(keyring)
-    live = Vault(Path(path).expanduser().absolute(), source.identity, source.keys, source.memory_id)
-    given = [_read_receipt(Path(receipt), source.memory_id) for receipt in receipts]
+        source.keyring_folder = _absolute(keyring)
+    live = Vault(_absolute(path), source.identity, source.keys, source.memory_id)
+    files = [receipts] if isinstance(receipts, str | os.PathLike) else receipts
+    given = [_read_receipt(_absolute(file), source.memory_id) for file in files]
     with source.snapshot() as snapshot:
         if not snapshot.base.head.is_backup:
             raise InputError(f"{folder} is not a backup. Name a folder that `backup` wrote.")
-        seen = newest_sighting(live)
-        if seen and seen.is_before(snapshot):
-            seen = None  # It knows even less than the backup.
-        later = _later_erasures(Contents(snapshot), seen, given, without_erasures)
+        since = _since_backup(Contents(snapshot), newest_sighting(live), given)
+        if not without_erasures:
+            _check_complete(Contents(snapshot), since, has_receipts=bool(given))
         prepare_to_restore(live)
         with live.locks.writing():
-            if seen and newest_sighting(live) != seen:
+            if newest_sighting(live) != since.seen:
                 raise InputError("The memory changed while the restore started. Run it again.")
-            lists = [known["holder_lists"] for known in [*given, *([vars(seen)] if seen else [])]]
-            generation = max(snapshot.root.generation, seen.generation if seen else 0) + 1
-            with restoring(live, snapshot, lists, generation) as transaction:
-                erased = _commit_restored(Changes(transaction), seen, later)
+            lists = [receipt["holder_lists"] for receipt in given]
+            with restoring(live, snapshot, since.seen, lists) as transaction:
+                erased = _commit_restored(Changes(transaction), since)
     with Memory(live) as memory:
         if relearn:
             lessons.relearn(memory, device, progress)
@@ -104,12 +117,16 @@ def restore(
             return RestoreResult(
                 memory_id=memory.id,
                 commit=snapshot.root.sequence,
-                lost_commits=max(seen.sequence - snapshot.root.sequence, 0) if seen else None,
-                erasures=len(later),
+                lost_commits=since.commits,
+                erasures=len(since.erasures),
                 erased=erased,
                 records=int(contents.records.stored.sum()),
                 model=max(contents.models.numbers(), default=None),
             )
+
+
+def _absolute(path: PathLike) -> Path:
+    return Path(path).expanduser().absolute()
 
 
 def _read_receipt(path: Path, memory_id: str) -> Json:
@@ -120,46 +137,65 @@ def _read_receipt(path: Path, memory_id: str) -> Json:
         receipt: Json = fields.get("receipt", fields)  # The whole output of `erase --json` will do.
         if erasure.is_receipt_of(memory_id, receipt):
             return receipt
-    except (AttributeError, ValueError):
+    except (AttributeError, RecursionError, ValueError):
         raise InputError(f"{path} is not a receipt. Give a file that `erase` wrote.") from None
     raise DamagedError(f"The receipt {path} was altered, or is another memory's. Use the original.")
 
 
-def _later_erasures(
-    contents: Contents, seen: Sighting | None, receipts: list[Json], consent: bool
-) -> list[Json]:
+def _witnessed(seen: Sighting, memory_id: str) -> list[Json]:
+    """The witness is plain text, and one changed digit in it would erase the wrong records."""
+    with suppress(LookupError, TypeError):
+        erasures: list[Json] = seen.mirrored[ERASURES_KEY]["receipts"]
+        receipts = ({"erasure": signed, "holder_lists": seen.holder_lists} for signed in erasures)
+        if all(erasure.is_receipt_of(memory_id, receipt) for receipt in receipts):
+            return erasures
+    raise DamagedError(
+        f"The witness {memory_id}.json in FEATMEM_HOME is damaged. Delete it, and give every "
+        "later erasure's --receipt."
+    )
+
+
+def _since_backup(contents: Contents, seen: Sighting | None, receipts: list[Json]) -> _Since:
+    snapshot = contents.snapshot
     known = [receipt["erasure"] for receipt in receipts]
-    known += seen.mirrored[ERASURES_KEY]["receipts"] if seen else []
+    known += _witnessed(seen, snapshot.memory_id) if seen else []
     applied = {signed["signature"] for signed in contents.erasures.receipts}
     later = {signed["signature"]: signed for signed in known if signed["signature"] not in applied}
-    numbers = {signed["counters"]["erasure"] for signed in known}
-    missing = set(range(contents.counters.erasure + 1, max(numbers, default=0))) - numbers
-    if not consent and (missing or not (seen or receipts)):
-        gap = (
-            f"The receipt of erasure {min(missing)} is missing"
-            if missing
-            else "This machine has no witness of what was erased after the backup"
-        )
-        raise InputError(
-            f"{gap}, so erased patients could come back. Give every later erasure's --receipt; "
-            "if there was none, or you accept the risk, add --without-erasures."
-        )
-    return sorted(later.values(), key=lambda signed: signed["counters"]["erasure"])
+    erasures = sorted(later.values(), key=lambda signed: signed["counters"]["erasure"])
+    if seen is None or seen.is_before(snapshot):
+        return _Since(seen, None, erasures)
+    return _Since(seen, max(seen.sequence - snapshot.root.sequence, 0), erasures)
 
 
-def _commit_restored(changes: Changes, seen: Sighting | None, later: list[Json]) -> int:
-    witnessed = seen.mirrored[ERASURES_KEY] if seen else {"receipts": []}
-    if seen:
-        changes.erasures.blocked = witnessed["blocked"]  # It knows who has consented again, too.
-    erased = sum(
-        erasure.erase_again(changes, signed, block=signed not in witnessed["receipts"])
-        for signed in later
+def _check_complete(contents: Contents, since: _Since, *, has_receipts: bool) -> None:
+    numbers = {signed["counters"]["erasure"] for signed in since.erasures}
+    if missing := set(range(contents.counters.erasure + 1, max(numbers, default=0))) - numbers:
+        gap = f"The receipt of erasure {min(missing)} is missing"
+    elif since.commits is None and not has_receipts:
+        gap = "This machine has no witness of what was erased after the backup"
+    else:
+        return
+    raise InputError(
+        f"{gap}, so erased patients could come back. Give every later erasure's --receipt; "
+        "if there was none, or you accept the risk, add --without-erasures."
     )
-    known = [vars(changes.counters), *(signed["counters"] for signed in later)]
+
+
+def _commit_restored(changes: Changes, since: _Since) -> int:
+    seen, unseen = since.seen, since.erasures
+    if seen and since.commits is not None:
+        witnessed = seen.mirrored[ERASURES_KEY]
+        changes.erasures.blocked = witnessed["blocked"]  # It knows who has consented again, too.
+        signatures = {signed["signature"] for signed in witnessed["receipts"]}
+        unseen = [signed for signed in unseen if signed["signature"] not in signatures]
+    erased = erasure.erase_again(changes, since.erasures, blocking=unseen)
+
+    known = [vars(changes.counters), *(signed["counters"] for signed in since.erasures)]
     known += [seen.mirrored[COUNTERS_KEY]] if seen else []
+    jumps = _RECORD_JUMP | (_OTHER_JUMPS if since.commits is None or unseen else {})
     for series in vars(changes.counters):
-        jump = 0 if seen else _UNSEEN_NUMBERS.get(series, 0)
-        setattr(changes.counters, series, max(counters[series] for counters in known) + jump)
-    counts = {"erasures": len(later), "erased": erased, "witnessed": seen.sequence if seen else 0}
-    changes.commit(Event("restore", counts))
+        last = max(counters[series] for counters in known)
+        setattr(changes.counters, series, last + jumps.get(series, 0))
+    counts = {"erasures": len(since.erasures), "erased": erased}
+    changes.commit(Event("restore", counts | {"witnessed": seen.sequence if seen else 0}))
     return erased

@@ -33,11 +33,15 @@ def erase(
 
     The erasure is committed before relearning starts. If that is interrupted, `update` finishes it.
     """
-    content = None if file is None else file_content(Path(file), memory)
+    content = None if file is None else file_content(Path(file).expanduser(), memory)
     target = Target(patient, issuer, content, site, episode, all)
     if dry_run:
         with viewing(memory) as contents:
             return erasure.foresee(contents, target.select(contents).rows)
+    if relearn and device is not None:
+        from featmem.extract.devices import choose_device
+
+        choose_device(device)  # An error after the erasure would cost the caller its receipt.
     with vault_of(memory).writing():
         with changing(memory) as changes:
             erased = erasure.erase(changes, target.select(changes), block=block)

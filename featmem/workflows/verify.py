@@ -2,9 +2,10 @@
 
 from featmem.audit.verify import Verification, verify
 from featmem.memory.memory import Memory, viewing
+from featmem.vault.disk import explained
 
 
 def audit_verify(memory: Memory) -> Verification:
     """Check every object, signature and log link. Damage is listed in the result, not raised."""
-    with viewing(memory) as contents:
+    with viewing(memory) as contents, explained(f"read {memory.path}"):
         return verify(contents)
