@@ -1,0 +1,1 @@
+from tests.trust.fixtures import *  # noqa: F403
