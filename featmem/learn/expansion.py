@@ -12,17 +12,28 @@ from featmem.learn import losses
 from featmem.learn.augment import blend, crop_and_flip, mixup_share
 from featmem.learn.branch import Branches, MapBranch, Tail, cosines, embed
 from featmem.learn.calibration import Calibration
+from featmem.learn.frozen import FrozenOutputs
 from featmem.learn.layers import Stack, carry_rows
 from featmem.learn.reader import rows_by_group
 from featmem.learn.settings import BASE_LAYERS, Settings
-from featmem.learn.training import BATCH, Lesson, Progress, default_epochs, mixed_precision, train
-from featmem.learn.training_set import Batch, Diet, TrainingSet
+from featmem.learn.training import (
+    BATCH,
+    Lesson,
+    Objective,
+    Progress,
+    default_epochs,
+    mixed_precision,
+    train,
+)
+from featmem.learn.training_set import Batch, TrainingSet
 
 FIRST_SCALE = 8.0
 NEW_FOCAL = (0.99, 1.0)
 AUXILIARY_FOCAL = (0.99, 0.0)
 OLD_FOCAL = (0.999, 0.5)
 """Each class-balanced focal loss's beta and gamma."""
+OLD_SHARE = 0.25
+"""The old objective trains few weights, so it passes over only this share of the rows."""
 MARGIN_RIVALS = 2
 MARGIN_WEIGHT = 10.0
 MARGIN_WEIGHT_WITH_REPLAY = 1.0
@@ -49,9 +60,9 @@ def learn_branches(
     if data.maps:
         _repeat_small_classes(data)
     step = Step(data, settings, previous, tail)
-    objectives = [step.new_objective]
+    objectives: list[tuple[Objective, float]] = [(step.new_objective, 1.0)]
     if step.expands and "old-objective" not in settings.without:
-        objectives.append(step.old_objective)
+        objectives.append((step.old_objective, OLD_SHARE))
     lesson = Lesson(
         step,
         objectives,
@@ -70,13 +81,13 @@ def learn_branches(
 def _default_epochs(data: TrainingSet) -> int:
     if not data.maps:
         return default_epochs(data)
-    return max(MAP_EPOCHS, min(20, 1500 // data.size(data.everything)))
+    return max(MAP_EPOCHS, min(20, int(1500 / data.epoch.sum())))
 
 
 def _repeat_small_classes(data: TrainingSet) -> None:
     """Maps get few epochs, in which a class's few kept maps must come up often enough."""
     sizes = np.bincount(data.groups)
-    data.repeats = (sizes.max() // (4 * sizes[data.groups])).clip(1, MAX_REPEATS)
+    data.epoch *= (sizes.max() // (4 * sizes[data.groups])).clip(1, MAX_REPEATS)
 
 
 class Step(nn.Module):
@@ -108,13 +119,13 @@ class Step(nn.Module):
         if earlier:
             self.branch = copy.deepcopy(earlier[-1]).cpu().requires_grad_(True)
             if isinstance(self.branch, Stack):
-                self.branch.rescale(copy.deepcopy(data.scaler))
+                self.branch.renew(copy.deepcopy(data.scaler), data.chance)
         elif data.maps:
             self.branch = MapBranch(tail)
         else:
             self.branch = Stack.fresh(data.scaler, BASE_LAYERS, data.chance)
         self.to(data.device)
-        self._remembered: dict[int, Tensor] = {}
+        self._earlier = FrozenOutputs(earlier if self.expands else self.frozen, data)
         self._start_classifier(previous)
 
         counts = data.counts()
@@ -150,12 +161,11 @@ class Step(nn.Module):
     def _class_means(self) -> Tensor:
         """Each class's mean embedding over some of its records, at unit length."""
         data = self.data
-        chosen = np.zeros(len(data.groups), np.intp)
+        chosen = np.zeros(len(data.groups))
         for rows in rows_by_group(data.groups, len(data.classes) + 1):
             chosen[rows[~data.held[rows]][:MEAN_RECORDS]] = 1
-        replay = min(1, MEAN_RECORDS * len(data.classes) / data.size(data.everything))
-        sums = []
-        for batch in data.batches(Diet(chosen, replay), MAP_BATCH if data.maps else BATCH):
+        sums = torch.zeros((), device=data.device)
+        for batch in data.batches(chosen, MAP_BATCH if data.maps else BATCH):
             members = batch.targets == 1
             if not data.multi_label:
                 members = functional.one_hot(batch.targets, len(data.classes))
@@ -164,11 +174,9 @@ class Step(nn.Module):
                     *self._earlier(batch)[: len(self.frozen)],
                     embed(self.branch, batch.features),
                 ]
-            sums = [sum(sums, members.T.float() @ torch.cat(parts, dim=1))]
+            sums = sums + members.T.float() @ torch.cat(parts, dim=1)
         # The noise gives a direction to a class that has no record.
-        return functional.normalize(
-            sums[0] + 1e-3 * data.chance.normal(*sums[0].shape).to(data.device)
-        )
+        return functional.normalize(sums + 1e-3 * data.chance.normal(*sums.shape).to(data.device))
 
     def classifier(self, u: Tensor) -> Tensor:
         # Without new classes there is no V, and W learns in its place.
@@ -244,18 +252,6 @@ class Step(nn.Module):
     def _focal(self, logits: Tensor, focal: tuple[float, float]) -> Callable[[Tensor], Tensor]:
         beta, gamma = focal
         return lambda targets: losses.focal(logits, targets, self.weights[beta], gamma)
-
-    @torch.no_grad()
-    def _earlier(self, batch: Batch) -> list[Tensor]:
-        """What each of the previous model's branches makes of the batch, without augmentation."""
-        branches = list(self.teacher.branches) if self.teacher and self.expands else self.frozen
-        if not (self.data.maps and branches):
-            return [embed(branch, batch.features) for branch in branches]
-        rows = batch.rows.tolist()
-        if unseen := [place for place, row in enumerate(rows) if row not in self._remembered]:
-            outputs = torch.stack([embed(b, batch.features[unseen]) for b in branches], dim=1)
-            self._remembered.update(zip((rows[p] for p in unseen), outputs, strict=True))
-        return list(torch.stack([self._remembered[row] for row in rows]).unbind(dim=1))
 
 
 def _mixed(loss: Callable[[Tensor], Tensor], targets: Tensor, share: float) -> Tensor:

@@ -87,7 +87,7 @@ def _radii(distances: Tensor, groups: Tensor, count: int) -> Tensor:
         return torch.full((count,), torch.inf)
     overall = distances.median().clamp(min=1e-3)
     typical = overall.repeat(count)
-    for group in groups.unique():
+    for group in torch.unique(groups):
         own = distances[groups == group]
         typical[group] = torch.lerp(overall, own.median(), len(own) / (len(own) + 5))
     reach = (distances / typical[groups]).quantile(QUANTILE).clamp(min=LEAST_REACH)

@@ -5,7 +5,6 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -24,7 +23,7 @@ MIN_RECORDS = 8
 NO_FINDING = ""
 HERD_ROWS = 1024
 SCALER_ROWS = 2048
-_SHARDING = 3
+SHARDING = 3
 
 Key = tuple[str, int]
 
@@ -142,12 +141,12 @@ def _assign_shards(
     dropped = np.flatnonzero(drop)
     names = (*episode.classes, NO_FINDING)
     members = rows_by_group(groups_of(episode)[dropped], len(names))
-    shards = {}
+    shards: dict[Key, NDArray[np.intp]] = {}
     for name, places in zip(names, members, strict=True):
         rows = dropped[places]
         shard = np.full(len(rows), COUNT_ONLY)
         if statistics:
-            own = (SHARDS * lottery(episode.patients[rows], _SHARDING)).astype(np.intp)
+            own = (SHARDS * lottery(episode.patients[rows], SHARDING)).astype(np.intp)
             sizes = np.bincount(own, minlength=SHARDS)
             usable = [s for s in range(SHARDS) if (name, s) in summaries or sizes[s] >= MIN_RECORDS]
             if not usable and len(rows) >= MIN_RECORDS:
@@ -164,6 +163,6 @@ def _absorb_block(
     block, span = reader.block(index), reader.blocks[index]
     for key in gaussians:
         first, last = np.searchsorted(shards[key], [span[0], span[-1] + 1])
-        if last > first:
-            for places in torch.from_numpy(shards[key][first:last] - span[0]).split(HERD_ROWS):
-                gaussians[key] = gaussians[key].absorb(as_vectors(block[places]))
+        for start in range(first, last, HERD_ROWS):
+            places = shards[key][start : min(last, start + HERD_ROWS)] - span[0]
+            gaussians[key] = gaussians[key].absorb(as_vectors(block[places]))

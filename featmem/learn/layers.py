@@ -8,10 +8,13 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from featmem.learn.chance import Chance
+from featmem.learn.settings import BASE_LAYERS
 
 WIDTH = 256
 INPUT_NOISE = 0.8
 HIDDEN_DROPOUT = 0.2
+SHRINK = 0.5
+PERTURB = 0.5
 
 
 def as_vectors(features: Tensor) -> Tensor:
@@ -57,6 +60,10 @@ class Dense(nn.Module):
         self.weight = nn.Parameter(weight)
         self.bias = nn.Parameter(weight.new_zeros(len(weight)) if bias is None else bias)
 
+    @classmethod
+    def fresh(cls, outputs: int, inputs: int, chance: Chance) -> Self:
+        return cls(chance.normal(outputs, inputs) / (3 * inputs) ** 0.5)
+
     def forward(self, values: Tensor) -> Tensor:
         return functional.linear(values, self.weight, self.bias)
 
@@ -72,7 +79,7 @@ class Stack(nn.Module):
     @classmethod
     def fresh(cls, scaler: Scaler, depth: int, chance: Chance) -> Self:
         inputs = [len(scaler.mean), *[WIDTH] * (depth - 1)]
-        return cls(scaler, [Dense(chance.normal(WIDTH, n) / (3 * n) ** 0.5) for n in inputs])
+        return cls(scaler, [Dense.fresh(WIDTH, n, chance) for n in inputs])
 
     @classmethod
     def restore(cls, tensors: Mapping[str, Tensor]) -> Self:
@@ -86,18 +93,29 @@ class Stack(nn.Module):
         )
 
     @torch.no_grad()
-    def rescale(self, scaler: Scaler) -> None:
-        """Adopt today's statistics, and change the first layer so that the output stays."""
+    def renew(self, scaler: Scaler, chance: Chance) -> None:
+        """Ready a trained stack for another episode: today's statistics, and revived units.
+
+        Shrinking the weights and adding some of a fresh draw (Ash and Adams, 2020) keeps a warm
+        start from ending worse than a cold one.
+        """
         weight, bias = self.layers[0].parameters()
-        bias += weight @ self.scaler(scaler.mean)
-        weight *= scaler.deviation / self.scaler.deviation
+        # A value that hardly varied before has an untrained weight, which must not be magnified.
+        weight.mul_((scaler.deviation / self.scaler.deviation).clamp(max=1))
+        bias.add_(weight @ ((scaler.mean - self.scaler.mean) / scaler.deviation))
         self.scaler = scaler
+        for layer in self.layers[:BASE_LAYERS]:
+            weight, bias = layer.parameters()
+            weight.mul_(SHRINK).add_(Dense.fresh(WIDTH, weight.shape[1], chance).weight, alpha=PERTURB)
+            bias.mul_(SHRINK)
 
     def forward(self, features: Tensor, chance: Chance | None = None) -> Tensor:
         """With `chance` the stack is learning: its input gets noise, its first layer dropout."""
         values: Tensor = self.scaler(as_vectors(features))
         if chance:
-            values.add_(chance.noise(len(values), values.shape[1], values.device), alpha=INPUT_NOISE)
+            values.add_(
+                chance.noise(len(values), values.shape[1], values.device), alpha=INPUT_NOISE
+            )
         for index, layer in enumerate(self.layers):
             if index:
                 values = values.relu()

@@ -1,5 +1,7 @@
 """The one interface to the three learners."""
 
+from collections.abc import Callable
+
 import torch
 from torch import nn
 
@@ -66,7 +68,7 @@ def load_model(data: bytes, *, device: torch.device, tail: Tail | None = None) -
     tensors, description = unpack(data)
     classes, shape = tuple(description["classes"]), tuple(description["shape"])
     weights = under("network.", tensors)
-    restore = {
+    restore: dict[str, Callable[[], nn.Module]] = {
         "transformer": lambda: Transformer.restore(classes, weights),
         "branch": lambda: Branches.restore(classes, weights, tail, maps=len(shape) > 1),
         "ridge": lambda: Ridge.restore(weights),

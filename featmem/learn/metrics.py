@@ -36,7 +36,7 @@ class Scores:
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Self:
         overall, each = fields["auroc_interval"], fields["class_auroc_interval"]
-        intervals = {
+        intervals: dict[str, Any] = {
             "auroc_interval": overall and tuple(overall),
             "class_auroc_interval": {name: pair and tuple(pair) for name, pair in each.items()},
         }

@@ -1,6 +1,7 @@
 """An episode's features in blocks that fit the RAM budget, and its records by group."""
 
 import math
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -29,8 +30,20 @@ class Reader:
         self.values: int = as_vectors(torch.zeros(1, *shape)).shape[1]
         """The length of a feature as a vector."""
         held = 4 * self.values if self._pools else self._row_bytes
-        blocks = math.ceil(self._records / max(1, episode.ram_budget // held))
-        self.blocks = np.array_split(np.arange(self._records), max(1, blocks))
+        self._block_rows = max(1, episode.ram_budget // held)
+        self.blocks = np.array_split(np.arange(self._records), self.blocks_for(self._records))
+
+    def blocks_for(self, rows: int) -> int:
+        """In how many blocks to load this many rows."""
+        return 1 if self._records <= self._block_rows else math.ceil(rows / self._block_rows)
+
+    def load(self, rows: NDArray[np.intp]) -> Callable[[NDArray[np.intp]], Tensor]:
+        """Read a block of rows. The function that is returned gives any of them."""
+        if len(self.blocks) == 1:
+            return lambda wanted: self._everything.index_select(0, torch.from_numpy(wanted))
+        loaded = np.unique(rows)
+        block = self._read(loaded)
+        return lambda wanted: block.index_select(0, torch.from_numpy(loaded.searchsorted(wanted)))
 
     def block(self, index: int) -> Tensor:
         """The features of the rows `blocks[index]`. Let go of one before asking for the next."""
@@ -40,7 +53,7 @@ class Reader:
         """A modest number of rows, as float32 vectors."""
         if len(self.blocks) > 1 or not len(rows):
             return self._read_vectors(rows)
-        parts = torch.from_numpy(rows).split(max(1, POOLING_BYTES // self._row_bytes))
+        parts = torch.split(torch.from_numpy(rows), max(1, POOLING_BYTES // self._row_bytes))
         return torch.cat([as_vectors(self._everything[part]) for part in parts])
 
     @cached_property
@@ -55,7 +68,7 @@ class Reader:
         step = max(1, POOLING_BYTES // self._row_bytes)
         for start in range(0, len(rows), self._take_rows):
             part = rows[start : start + self._take_rows]
-            vectors.extend(map(as_vectors, self._take(part).split(step)))
+            vectors.extend(map(as_vectors, torch.split(self._take(part), step)))
         return torch.cat(vectors)
 
     def _take(self, rows: NDArray[np.intp]) -> Tensor:

@@ -39,7 +39,7 @@ class Ridge(nn.Module):
 
     def project(self, features: Tensor) -> Tensor:
         standard: Tensor = self.scaler(as_vectors(features))
-        return (standard @ self.signs.float()).relu_() / len(self.signs) ** 0.5
+        return (standard @ self.signs.float()).relu_().div_(len(self.signs) ** 0.5)
 
     def forward(self, features: Tensor) -> Tensor:
         logits: Tensor = self.head(self.project(features))
@@ -56,7 +56,7 @@ def learn_ridge(data: TrainingSet, progress: Progress) -> tuple[Ridge, Calibrati
     targets = torch.cat([targets, *(batch.targets.cpu() for batch in held)])
 
     problems = _problems(data)
-    total, done = len(problems) * max(1, data.size(data.learning_part)), 0
+    total, done = len(problems) * max(1.0, float(data.learning_part.sum())), 0
     for columns in problems:
         regression = _Regression(network, data, columns)
         for batch in data.batches(data.learning_part, BATCH):

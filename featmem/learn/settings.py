@@ -73,7 +73,8 @@ class Settings:
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Self:
-        return cls(**(fields | {"without": tuple(fields.get("without", ()))}))
+        frozen: dict[str, Any] = {"without": tuple(fields.get("without", ()))}
+        return cls(**(fields | frozen))
 
 
 def _check_whole(option: str, value: object, least: int, most: int) -> None:

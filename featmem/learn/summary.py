@@ -16,8 +16,6 @@ from featmem.learn.packing import pack, unpack
 
 DIRECTIONS = 64
 ABSORB_ROWS = 256
-INFLATE=1
-INFLATE2=1
 AGREEMENT = 0.9
 """The share of a group that must agree on a finding for its replayed samples to carry it."""
 
@@ -37,7 +35,7 @@ class Gaussian:
 
     def absorb(self, vectors: Tensor) -> "Gaussian":
         merged: Gaussian = self
-        for rows in vectors.split(ABSORB_ROWS):
+        for rows in torch.split(vectors, ABSORB_ROWS):
             merged = merged._merge(rows)
         return merged
 
@@ -63,8 +61,9 @@ class Gaussian:
         return Gaussian(records, self.mean + shift * (len(rows) / records), directions, residual)
 
     def draw(self, count: int, chance: Chance) -> Tensor:
-        samples = torch.addcmul(self.mean, chance.noise(count, len(self.mean), self.mean.device), self.residual, value=INFLATE)
-        return samples.addmm_(chance.normal(count, len(self.directions)), self.directions, alpha=INFLATE2)
+        noise = chance.noise(count, len(self.mean), self.mean.device)
+        samples = torch.addcmul(self.mean, noise, self.residual)
+        return samples.addmm_(chance.normal(count, len(self.directions)), self.directions)
 
 
 @dataclass(frozen=True)

@@ -30,8 +30,8 @@ Progress = Callable[[float], None]
 class Lesson:
     network: nn.Module
     """Features to logits."""
-    objectives: Sequence[Objective]
-    """An epoch is one pass with each of these in turn."""
+    objectives: Sequence[tuple[Objective, float]]
+    """An epoch is one pass with each of these in turn, over the given share of the rows."""
     rates: Sequence[tuple[Sequence[nn.Parameter], float]]
     """What is trained, with its peak learning rate."""
     epochs: int
@@ -39,7 +39,7 @@ class Lesson:
 
 
 def default_epochs(data: TrainingSet) -> int:
-    samples = data.size(data.everything)
+    samples = float(data.epoch.sum())
     enough_steps = math.ceil(MIN_STEPS / math.ceil(samples / BATCH))
     return max(2, enough_steps, min(EPOCHS, round(MAX_SAMPLES / samples)))
 
@@ -62,15 +62,16 @@ def train(lesson: Lesson, data: TrainingSet, progress: Progress) -> Calibration:
     )
     main = [data.learning_part] * lesson.epochs
     closing = [_closing_diet(data, lesson.epochs)] if data.held.any() else []
-    total = len(lesson.objectives) * sum(map(data.size, main + closing))
+    passes = sum(share for _, share in lesson.objectives)
+    total = passes * sum(float(diet.sum()) for diet in main + closing)
     done = 0
 
     def run(diets: list[Diet], rate: float) -> None:
         nonlocal done
-        start, length = done, len(lesson.objectives) * sum(map(data.size, diets))
+        start, length = done, passes * sum(float(diet.sum()) for diet in diets)
         for diet in diets:
-            for objective in lesson.objectives:
-                for batch in data.batches(diet, lesson.batch):
+            for objective, share in lesson.objectives:
+                for batch in data.batches(share * diet, lesson.batch):
                     at = (done - start + len(batch.rows) / 2) / length
                     factor = max(0, min(at / WARM_UP, (1 - at) / (1 - WARM_UP)))
                     for group in optimiser.param_groups:
@@ -101,8 +102,6 @@ def calibrate(network: nn.Module, data: TrainingSet, batch_size: int) -> Calibra
 
 def _closing_diet(data: TrainingSet, epochs: int) -> Diet:
     """The held-out records several times over, among others so that those are not displaced."""
-    share = min(1.0, MAX_CLOSING / data.size(data.everything))
-    others = data.chance.numpy.random(len(data.held)) < share
+    share = min(1.0, MAX_CLOSING / float(data.epoch.sum()))
     times = min(CLOSING_REPEATS, math.ceil(epochs / 4))
-    replay = share + (times - share) * data.held_part.replay
-    return Diet(data.repeats * np.where(data.held, times, others), replay)
+    return data.epoch * np.where(data.held, times, share)

@@ -13,20 +13,21 @@ from torch import Tensor
 from featmem.errors import InputError
 from featmem.learn.chance import Chance, lottery
 from featmem.learn.episode import UNKNOWN, Episode
+from featmem.learn.keep import SHARDING, SHARDS
 from featmem.learn.layers import Scaler
 from featmem.learn.reader import Reader, groups_of, rows_by_group
+from featmem.learn.replay import Replay, Source, sources_of, twins_of
 from featmem.learn.settings import Settings
-from featmem.learn.summary import Gaussian, read_summaries
 
-HELD_SHARE = 1 / 8
 MAX_HELD = 2000
-MAX_REPLAY = 10_000
-"""Replayed samples in an epoch, or three for each record if that is more."""
-REPLAY_CHUNK = 2048
-SAMPLE_ROWS = 6000
+MAX_EPOCH = 500_000
+"""An epoch over a larger memory draws about this many of its rows."""
+SAMPLE_ROWS = 3000
 REPLAYED = -1
-"""The row of a sample that was drawn from statistics."""
-_HOLD_OUT = 1
+"""In a `Sample`, the row of a vector that was drawn from statistics."""
+
+Diet = NDArray[np.float64]
+"""How often each row comes up in one pass, on average."""
 
 
 @dataclass(frozen=True)
@@ -34,18 +35,7 @@ class Batch:
     features: Tensor
     targets: Tensor
     new: Tensor
-    rows: Tensor
-    """Rows of the episode, or `REPLAYED`."""
-
-
-@dataclass(frozen=True)
-class Diet:
-    """What one pass consists of."""
-
-    repeats: NDArray[np.intp]
-    """How often each record comes up."""
-    replay: float
-    """The share of an epoch's replayed samples that comes with them."""
+    rows: NDArray[np.intp]
 
 
 @dataclass(frozen=True)
@@ -57,14 +47,9 @@ class Sample:
     rows: NDArray[np.intp]
 
 
-@dataclass(frozen=True)
-class _Source:
-    gaussian: Gaussian
-    group: int
-    target: int | list[int]
-
-
 class TrainingSet:
+    """Its rows are the episode's records, and after them the replayed samples."""
+
     def __init__(
         self, episode: Episode, settings: Settings, device: torch.device, *, maps: bool = False
     ) -> None:
@@ -73,51 +58,42 @@ class TrainingSet:
         self.classes, self.multi_label = episode.classes, episode.multi_label
         self.chance = Chance(settings.seed)
         self.reader = Reader(episode, maps=maps)
-        self.groups = groups_of(episode)
+        self.records = len(episode.targets)
 
-        sources = [] if "statistics" in settings.without else _sources(episode)
-        if not len(self.groups) and (maps or not sources):
+        sources = [] if "statistics" in settings.without else sources_of(episode)
+        if not self.records and (maps or not sources):
             raise InputError("No labelled training record has a feature. Ingest some first.")
-        self.sample = self._draw_sample(sources)
+        groups = groups_of(episode)
+        self.sample = self._draw_sample(groups, sources)
         self.scaler = Scaler.fit(self.sample.vectors)
 
-        self._sources = [] if maps else sources
-        dropped = np.array([source.gaussian.records for source in self._sources], np.float64)
-        most = max(MAX_REPLAY, 3 * len(self.groups))
-        self._replays = dropped * min(1, most / max(1, dropped.sum()))
-        replayed = np.array([source.target for source in self._sources], episode.targets.dtype)
-        self.targets = np.concatenate(
-            [episode.targets, replayed.reshape(len(replayed), *episode.targets.shape[1:])]
-        )
-        """Of each record, then of each source of replayed samples."""
+        sources = [] if maps else sources
+        twins, weights = twins_of(episode, settings) if sources else ([], np.ones(self.records))
+        replay = Replay.draw(sources + twins, episode, self.reader.values, self.chance)
+        self._replayed = replay.vectors
+        self.groups = np.concatenate([groups, replay.groups])
+        self.new = np.pad(episode.new, (0, len(replay.groups)))
+        self.targets = np.concatenate([episode.targets, replay.targets])
         if self.multi_label:
             # Positives alone would teach that everything is positive. Until a finding has a
             # negative, the rest of the memory stands in as its background.
             lacking = ~(self.targets == 0).any(axis=0) & (self.targets == 1).any(axis=0)
             self.targets[(self.targets == UNKNOWN) & lacking] = 0
-        self.held = self._hold_out()
-        """The records of the patients on whom probabilities are calibrated."""
-        self.repeats = np.ones(len(self.groups), np.intp)
-        """How often each record comes up in an epoch."""
-
-    def size(self, diet: Diet) -> int:
-        return int(diet.repeats.sum() + diet.replay * self._replays.sum())
-
-    @property
-    def everything(self) -> Diet:
-        return Diet(self.repeats, 1.0)
+        self.held = np.concatenate([_hold_out(episode.patients, groups), replay.held])
+        """The rows on which probabilities are calibrated."""
+        self.epoch: Diet = self._capped(np.concatenate([weights, replay.repeats]))
 
     @property
     def learning_part(self) -> Diet:
-        return Diet(self.repeats * ~self.held, 1 - self.held_part.replay)
+        return self.epoch * ~self.held
 
     @property
     def held_part(self) -> Diet:
-        return Diet(self.held.astype(np.intp), float(self.held.sum() / max(1, len(self.held))))
+        return np.where(np.arange(len(self.held)) < self.records, 1, self.epoch) * self.held
 
     def counts(self) -> Tensor:
         """An epoch's samples: (classes,), or (findings, 2) of negatives and positives."""
-        times = np.concatenate([self.repeats, self._replays])
+        times = self.epoch
         if self.multi_label:
             counts = np.array([[times[c == 0].sum(), times[c == 1].sum()] for c in self.targets.T])
         else:
@@ -126,81 +102,58 @@ class TrainingSet:
 
     def batches(self, diet: Diet, size: int) -> Iterator[Batch]:
         """One shuffled pass, in batches of about `size`."""
-        rng, records = self.chance.numpy, len(self.groups)
-        draws = np.floor(diet.replay * self._replays + rng.random(len(self._replays)))
-        sources = rng.permutation(np.repeat(np.arange(len(draws)), draws.astype(np.intp)))
-        shares = np.array_split(sources + records, len(self.reader.blocks))
-        for index in rng.permutation(len(shares)):
-            rows = self.reader.blocks[index]
-            items = np.concatenate([np.repeat(rows, diet.repeats[rows]), shares[index]])
-            if len(items):
-                yield from self._block_batches(index, rng.permutation(items), size)
+        rng = self.chance.numpy
+        times = np.floor(diet + rng.random(len(diet))).astype(np.intp)
+        rows = rng.permutation(np.repeat(np.arange(len(diet)), times))
+        if len(rows):
+            for block in np.array_split(rows, self.reader.blocks_for(len(rows))):
+                yield from self._block_batches(block, size)
 
-    def _block_batches(self, index: int, items: NDArray[np.intp], size: int) -> Iterator[Batch]:
-        block, rows = self.reader.block(index), self.reader.blocks[index]
-        batches = np.array_split(items, math.ceil(len(items) / size))
-        step = max(1, REPLAY_CHUNK // size)
-        for start in range(0, len(batches), step):
-            replays = self._replay(batches[start : start + step])
-            for batch, drawn in zip(batches[start : start + step], replays, strict=True):
-                real = batch < len(self.groups)
-                features = block.index_select(0, torch.from_numpy(batch[real] - rows[:1]))
-                if len(drawn):
-                    features = torch.cat([features.float(), drawn])
-                order = np.concatenate([batch[real], batch[~real]])
-                new = np.pad(self.episode.new[batch[real]], (0, len(drawn)))
-                yield Batch(
-                    features.to(self.device).float(),
-                    self._on_device(self.targets[order]).long(),
-                    self._on_device(new),
-                    self._on_device(np.where(order < len(self.groups), order, REPLAYED)),
-                )
-
-    def _replay(self, batches: list[NDArray[np.intp]]) -> list[Tensor]:
-        """Each batch's replayed samples. Drawing for many batches at once is far quicker."""
-        wanted = [batch[batch >= len(self.groups)] - len(self.groups) for batch in batches]
-        sources = np.concatenate(wanted)
-        drawn = torch.empty(len(sources), self.reader.values)
-        places = rows_by_group(sources, len(self._sources))
-        for source, rows in zip(self._sources, places, strict=False):
-            if len(rows):
-                drawn[rows] = source.gaussian.draw(len(rows), self.chance)
-        return list(torch.split(drawn, [len(part) for part in wanted]))
+    def _block_batches(self, block: NDArray[np.intp], size: int) -> Iterator[Batch]:
+        fetch = self.reader.load(block[block < self.records])
+        for rows in np.array_split(block, math.ceil(len(block) / size)):
+            real, drawn = rows[rows < self.records], rows[rows >= self.records]
+            features = fetch(real)
+            if len(drawn):
+                replayed = self._replayed.index_select(0, torch.from_numpy(drawn - self.records))
+                features = torch.cat([features, replayed])
+            rows = np.concatenate([real, drawn])
+            yield Batch(
+                features.to(self.device).float(),
+                self._on_device(self.targets[rows]).long(),
+                self._on_device(self.new[rows]),
+                rows,
+            )
 
     def _on_device(self, values: NDArray[Any]) -> Tensor:
         return torch.from_numpy(values).to(self.device)
 
-    def _hold_out(self) -> NDArray[np.bool_]:
-        patients = self.episode.patients
-        held = lottery(patients, _HOLD_OUT) < min(HELD_SHARE, MAX_HELD / max(1, len(patients)))
-        totals = np.bincount(self.groups)
-        starved = 3 * np.bincount(self.groups, held) > totals
-        return held & ~np.isin(patients, patients[held & starved[self.groups]])
+    def _capped(self, diet: Diet) -> Diet:
+        """Thin a large memory out evenly, but spare the new records and the rare classes."""
+        sizes = np.bincount(self.groups, diet)
+        rare = MAX_EPOCH / (4 * len(sizes) * sizes[self.groups])
+        new = self.new * MAX_EPOCH / (2 * max(1, self.new.sum()))
+        thinned: Diet = diet * np.maximum(rare, new).clip(min(1, MAX_EPOCH / diet.sum()), 1)
+        return thinned
 
-    def _draw_sample(self, sources: list[_Source]) -> Sample:
+    def _draw_sample(self, groups: NDArray[np.intp], sources: list[Source]) -> Sample:
         count = len(self.classes) + 1
-        seen = len(self.groups) + sum(source.gaussian.records for source in sources)
+        seen = self.records + sum(source.gaussian.records for source in sources)
         share, least = min(1, SAMPLE_ROWS / seen), max(2, SAMPLE_ROWS // (4 * count))
-        members = rows_by_group(self.groups, count)
+        members = rows_by_group(groups, count)
         rows = np.sort(np.concatenate([m[: max(least, int(share * len(m)))] for m in members]))
         draws = [math.ceil(share * source.gaussian.records) for source in sources]
         drawn = [s.gaussian.draw(n, self.chance) for s, n in zip(sources, draws, strict=True)]
-        groups = np.repeat(np.array([source.group for source in sources], np.intp), draws)
+        drawn_groups = np.repeat(np.array([source.group for source in sources], np.intp), draws)
         return Sample(
             torch.cat([self.reader.vectors(rows), *drawn]),
-            np.concatenate([self.groups[rows], groups]),
-            np.pad(rows, (0, len(groups)), constant_values=REPLAYED),
+            np.concatenate([groups[rows], drawn_groups]),
+            np.pad(rows, (0, len(drawn_groups)), constant_values=REPLAYED),
         )
 
 
-def _sources(episode: Episode) -> list[_Source]:
-    place = {name: index for index, name in enumerate(episode.classes)}
-    return [
-        _Source(
-            summary.gaussian,
-            place.get(name, len(place)),
-            summary.findings(episode.classes) if episode.multi_label else place[name],
-        )
-        for (name, _), summary in read_summaries(episode).items()
-        if summary.gaussian
-    ]
+def _hold_out(patients: NDArray[np.uint64], groups: NDArray[np.intp]) -> NDArray[np.bool_]:
+    """The patients of the first shard, unless that would take over a third of a class."""
+    held = lottery(patients, SHARDING) < min(1 / SHARDS, MAX_HELD / max(1, len(patients)))
+    starved = 3 * np.bincount(groups, held) > np.bincount(groups)
+    return held & ~np.isin(patients, patients[held & starved[groups]])

@@ -49,7 +49,7 @@ def learn_transformer(
     teacher = None
     if previous is None or settings.compact:
         stack = Stack.fresh(data.scaler, BASE_LAYERS, data.chance)
-        head = Dense(data.chance.normal(len(data.classes), WIDTH) / (3 * WIDTH) ** 0.5)
+        head = Dense.fresh(len(data.classes), WIDTH, data.chance)
         teacher = previous and copy.deepcopy(previous).to(data.device)
     else:
         stack = _continue(copy.deepcopy(previous.stack).cpu(), data, settings)
@@ -61,7 +61,7 @@ def learn_transformer(
     trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
     lesson = Lesson(
         network,
-        [TransformerObjective(network, teacher, data)],
+        [(TransformerObjective(network, teacher, data), 1.0)],
         [(trained, RATE)],
         settings.epochs or default_epochs(data),
     )
@@ -76,7 +76,7 @@ def _continue(stack: Stack, data: TrainingSet, settings: Settings) -> Stack:
         # After a ReLU the identity changes nothing, so learning starts from the previous model.
         stack.layers.extend(Dense(torch.eye(WIDTH)) for _ in range(added))
     else:
-        stack.rescale(data.scaler)
+        stack.renew(data.scaler, data.chance)
     return stack
 
 

@@ -1,0 +1,68 @@
+"""CIFAR-100 in 20 tasks of five classes, scored with and without knowing an image's task.
+
+    python examples/cifar100.py DATA
+
+DATA holds train/<class>/ and test/<class>/. Needs featmem[examples].
+"""
+
+from pathlib import Path
+
+import experiment
+import numpy as np
+import plain_training
+from experiment import Records
+
+import featmem
+
+TASKS = 20
+
+
+def task_aware(scores: np.ndarray, targets: np.ndarray, task_of: np.ndarray) -> float:
+    """The accuracy when only the classes of each image's own task compete."""
+    own = task_of == task_of[targets, None]
+    return plain_training.accuracy(np.where(own, scores, -np.inf), targets)
+
+
+def answers(memory: featmem.Memory, folder: Path) -> tuple[np.ndarray, np.ndarray]:
+    result = featmem.predict(memory, folder)
+    scores = [[p.probabilities[name] for name in result.classes] for p in result.predictions]
+    names = [Path(prediction.file).parent.name for prediction in result.predictions]
+    return np.array(scores), np.searchsorted(result.classes, names)
+
+
+def main() -> None:
+    options = experiment.parser(__doc__)
+    options.add_argument("--size", type=int, default=64, help="pixels that the backbone sees")
+    arguments = options.parse_args()
+    recipe = {"backbone": "resnet18", "size": arguments.size}
+    ingests = [
+        {"paths": arguments.data / split, "labels": "folders", "split": split}
+        for split in ("train", "test")
+    ]
+    records = experiment.pool(arguments.cache, "cifar100", recipe, ingests)
+    classes = np.unique(records.labels)
+    task_of = np.random.default_rng(0).permutation(len(classes)) % TASKS
+    tasks = [records.of(classes[task_of == task]) for task in range(TASKS)]
+    curves = {}
+
+    def report(name: str, accuracies: dict[int, float], last: tuple[np.ndarray, ...]) -> None:
+        curves[name] = accuracies
+        experiment.report(name, last=[accuracies[TASKS]], task_aware=[task_aware(*last, task_of)])
+
+    with experiment.fresh_memory(recipe) as memory:
+        steps = [experiment.teach(memory, task, {}).accuracy for task in tasks]
+        report("transformer", dict(enumerate(steps, 1)), answers(memory, arguments.data / "test"))
+        scores = featmem.evaluate(memory).continual
+        experiment.report("", Acc=[scores.acc], Fgt=[scores.forgetting])
+    joint = {end: experiment.cumulative(recipe, tasks[:end]).accuracy for end in (5, 10)}
+    with experiment.fresh_memory(recipe) as memory:
+        # Thrice the default for this many records, so that the bound is not short of training.
+        joint[TASKS] = experiment.teach(memory, Records.join(tasks), {"epochs": 12}).accuracy
+        report("cumulative", joint, answers(memory, arguments.data / "test"))
+    naive = list(plain_training.naive(tasks))
+    report("naive", {n: plain_training.accuracy(*a) for n, a in enumerate(naive, 1)}, naive[-1])
+    experiment.plot(arguments.plots / "cifar100.png", "task", "accuracy", curves)
+
+
+if __name__ == "__main__":
+    main()

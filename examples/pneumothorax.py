@@ -1,0 +1,69 @@
+"""Pneumothorax on chest radiographs that arrive in four batches, for each tap.
+
+    python examples/pneumothorax.py IMAGES --sheet pneumothorax.csv
+
+The sheet has the columns file, label and patient, and two classes. Each of five folds of the
+patients is the test split once. Needs featmem[examples].
+"""
+
+from pathlib import Path
+
+import experiment
+import numpy as np
+import plain_training
+from experiment import Records
+
+FOLDS = 5
+BATCHES = 4
+
+
+def batches(records: Records, fold: int) -> list[Records]:
+    """Patients are numbered as they first appear, so the folds are the same in every pool."""
+    _, first, patient = np.unique(records.patients, return_index=True, return_inverse=True)
+    lot = np.random.default_rng(0).permutation(len(first))[first.argsort().argsort()][patient]
+    records = Records(records.features, records.labels, records.patients, lot % FOLDS == fold)
+    batch = np.where(records.test, 0, lot // FOLDS % BATCHES)
+    return [records[batch == number] for number in range(BATCHES)]
+
+
+def auroc(logits: np.ndarray, targets: np.ndarray) -> float:
+    scores = logits[:, 1] - logits[:, 0]
+    return float((1 + np.sign(scores[targets == 1, None] - scores[targets == 0])).mean() / 2)
+
+
+def main() -> None:
+    options = experiment.parser(__doc__)
+    options.add_argument("--sheet", type=Path, required=True)
+    options.add_argument("--taps", nargs="+", default=["stats", "pooled", "layer3"])
+    arguments = options.parse_args()
+    curves = {}
+
+    def report(name: str, aurocs: list[list[float]], **more: list[float]) -> None:
+        experiment.report(name, AUROC=[steps[-1] for steps in aurocs], **more)
+        curves[name] = dict(enumerate(np.mean(aurocs, axis=0), 1))
+
+    for tap in arguments.taps:
+        recipe = {"backbone": "resnet18", "tap": tap}
+        ingest = {"paths": arguments.data, "labels": arguments.sheet}
+        records = experiment.pool(arguments.cache, "chest-xray", recipe, [ingest])
+        folds = [batches(records, fold) for fold in range(FOLDS)]
+        first_tap = tap == arguments.taps[0]
+        for keep in ("all", "25%") if first_tap else ("all",):
+            runs = [experiment.run(recipe, episodes, {"keep": keep}) for episodes in folds]
+            report(
+                f"{tap}, keep {keep}",
+                [[scores.auroc for scores in steps] for steps, _ in runs],
+                accuracy=[last.accuracy for _, last in runs],
+                balanced=[last.balanced_accuracy for _, last in runs],
+                majority=[last.majority_baseline for _, last in runs],
+            )
+        if first_tap:
+            ends = range(1, BATCHES + 1)
+            joint = [[experiment.cumulative(recipe, f[:end]).auroc for end in ends] for f in folds]
+            report(f"cumulative ({tap})", joint)
+            report(f"naive ({tap})", [[auroc(*a) for a in plain_training.naive(f)] for f in folds])
+    experiment.plot(arguments.plots / "pneumothorax.png", "batch", "AUROC", curves)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,38 @@
+"""The outputs of frozen branches, which need computing only once for each row."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from featmem.learn.branch import embed
+from featmem.learn.training_set import Batch, TrainingSet
+
+
+class FrozenOutputs:
+    """Remembers the first rows' outputs, as many as half the RAM budget holds."""
+
+    def __init__(self, branches: Sequence[nn.Module], data: TrainingSet) -> None:
+        self._branches, self._data = branches, data
+        self._known = np.zeros(len(data.groups), np.bool_)
+        self._outputs: Tensor | None = None
+
+    @torch.no_grad()
+    def __call__(self, batch: Batch) -> list[Tensor]:
+        """What each branch makes of the batch, without augmentation."""
+        if not self._branches:
+            return []
+        known = self._known[batch.rows]
+        if self._outputs is not None and known.all():
+            return list(self._outputs[batch.rows].unbind(dim=1))
+        features, rows = batch.features[~known], batch.rows[~known]
+        fresh = torch.stack([embed(branch, features) for branch in self._branches], dim=1)
+        if self._outputs is None:
+            room = self._data.episode.ram_budget // (2 * fresh[0].nbytes)
+            self._outputs = fresh.new_empty(min(room, len(self._known)), *fresh.shape[1:])
+        fits = rows < len(self._outputs)
+        self._outputs[rows[fits]], self._known[rows[fits]] = fresh[fits], True
+        outputs = fresh.new_empty(len(known), *fresh.shape[1:])
+        outputs[known], outputs[~known] = self._outputs[batch.rows[known]], fresh
+        return list(outputs.unbind(dim=1))

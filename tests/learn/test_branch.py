@@ -1,0 +1,86 @@
+from dataclasses import replace
+
+import pytest
+import torch
+
+from featmem.errors import UsageError
+from featmem.learn.expansion import Step
+from featmem.learn.frozen import FrozenOutputs
+from featmem.learn.learners import learn
+from featmem.learn.settings import BRANCH_PARTS, Settings
+from featmem.learn.training_set import TrainingSet
+from tests.learn.worlds import CPU, MAP, VALUES, Memory, draw, labelled, small_tail
+
+SETTINGS = Settings("branch", epochs=2)
+
+
+def first_model(shape=(VALUES,)):
+    memory = Memory(small_tail)
+    memory.update(*draw({"a": 60, "c": 60}, shape=shape), SETTINGS)
+    return memory
+
+
+@pytest.mark.parametrize("shape", [(VALUES,), MAP])
+def test_old_branches_and_w_stay_bit_identical(shape):
+    memory = first_model(shape)
+    for count, name in enumerate("bd", 2):
+        before = memory.model.network
+        after = memory.update(*draw({name: 60}, count, shape=shape), SETTINGS).network
+        assert len(after.branches) == count
+        old, new = before.branches.state_dict(), after.branches.state_dict()
+        assert all(torch.equal(old[key], new[key]) for key in old)
+        assert any("running_mean" in key for key in old) == (shape == MAP)
+        rows = [after.classes.index(known) for known in before.classes]
+        assert torch.equal(after.weight[rows, : before.weight.shape[1]], before.weight)
+
+
+def test_an_episode_without_new_classes_learns_but_adds_no_branch():
+    memory = first_model()
+    before = memory.update(*draw({"b": 60}, 1), SETTINGS).network.branches
+    after = memory.update(*draw({"a": 60}, 2), SETTINGS).network.branches
+    same = [
+        torch.equal(old.layers[0].weight, new.layers[0].weight)
+        for old, new in zip(before, after, strict=True)
+    ]
+    assert same == [True, False]
+
+
+def test_each_objective_trains_only_its_own_weights():
+    data = TrainingSet(labelled(*draw(dict.fromkeys("abc", 20), noise=3)), SETTINGS, CPU)
+    step = Step(data, SETTINGS, first_model().model.network, None)
+    batch = next(data.batches(data.epoch, 60))
+
+    def trained(objective):
+        step.zero_grad()
+        objective(batch).backward()
+        return {name.split(".")[0] for name, p in step.named_parameters() if p.grad is not None}
+
+    assert trained(step.new_objective) == {"branch", "u", "v", "scale"}
+    assert trained(step.old_objective) == {"v", "scale"}
+    assert step.v.grad.any(dim=1).tolist() == [False, True, False]
+
+
+def test_each_part_can_be_switched_off():
+    previous = first_model().model
+    episode = labelled(*draw(dict.fromkeys("abc", 40), noise=3))
+    models = {
+        without: learn(episode, replace(SETTINGS, without=without), previous, device=CPU)
+        for without in [(), *((part,) for part in BRANCH_PARTS)]
+    }
+    assert len({model.to_bytes() for model in models.values()}) == len(models)
+    assert [w for w, model in models.items() if len(model.network.branches) == 1] == [("expansion",)]
+
+
+@pytest.mark.parametrize("ram_budget", [2**30, 2**15])
+def test_remembered_outputs_are_the_frozen_branches_own(ram_budget):
+    branches = first_model().model.network.branches
+    data = TrainingSet(labelled(*draw({"a": 30, "c": 30}), ram_budget=ram_budget), SETTINGS, CPU)
+    outputs = FrozenOutputs(list(branches), data)
+    for batch in data.batches(3 * data.epoch, 10):
+        expected = torch.nn.functional.normalize(branches[0](batch.features))
+        torch.testing.assert_close(outputs(batch), [expected])
+
+
+def test_a_map_tap_needs_the_rest_of_the_backbone():
+    with pytest.raises(UsageError, match="Pass its tail"):
+        learn(labelled(*draw({"a": 5, "b": 5}, shape=MAP)), SETTINGS, None, device=CPU)

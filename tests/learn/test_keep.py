@@ -1,0 +1,96 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from featmem.learn.chance import Chance
+from featmem.learn.keep import COUNT_ONLY, SHARDS, herd, reduce
+from featmem.learn.settings import Settings
+from featmem.learn.summary import Gaussian, Summary
+from featmem.learn.training_set import TrainingSet
+from tests.learn.worlds import CPU, VALUES, Memory, draw, draw_findings, episode_of, labelled
+
+
+def test_herding_picks_what_a_plain_search_picks():
+    vectors = np.random.default_rng(0).normal(size=(40, 5))
+    target, picked = vectors.mean(axis=0), []
+    for _ in range(10):
+        left = [row for row in range(40) if row not in picked]
+        picked.append(min(left, key=lambda r: np.linalg.norm(vectors[[*picked, r]].mean(0) - target)))
+    assert herd(torch.from_numpy(vectors), torch.from_numpy(target), 10) == picked
+
+
+@pytest.mark.parametrize("ram_budget", [2**30, 100 * 2 * VALUES])
+@pytest.mark.parametrize(("keep", "kept"), [(None, [400, 12]), ("20", [20, 12]), ("10%", [40, 2])])
+def test_each_class_keeps_its_quota_and_each_dropped_record_is_counted_once(keep, kept, ram_budget):
+    episode = labelled(*draw({"a": 400, "b": 12}), ram_budget=ram_budget)
+    reduction = reduce(episode, Settings(keep=keep))
+    assert np.bincount(episode.targets[~reduction.drop]).tolist() == kept
+    absorbed = [row for _, rows in reduction.summaries.values() for row in rows]
+    assert sorted(absorbed) == np.flatnonzero(reduction.drop).tolist()
+    for data, rows in reduction.summaries.values():
+        summary = Summary.from_bytes(data)
+        assert summary.records == len(rows)
+        mean = episode.features.values[rows].astype(np.float32).mean(axis=0)
+        assert summary.gaussian.mean.numpy() == pytest.approx(mean, abs=1e-4)
+
+
+def test_a_share_is_of_all_records_ever_learned():
+    memory = Memory()
+    for seed in range(3):
+        memory.update(*draw({"a": 100, "b": 100}, seed), Settings(keep="25%", epochs=1))
+    assert len(memory.labels) == 150
+
+
+def test_a_patient_shapes_one_shard_of_a_class():
+    patients = np.arange(800, dtype=np.uint64) // 4
+    reduction = reduce(labelled(*draw({"a": 800}), patients=patients), Settings(keep="5"))
+    owners = [set(patients[rows].tolist()) for _, rows in reduction.summaries.values()]
+    assert len(owners) == SHARDS
+    assert sum(map(len, owners)) == len(set().union(*owners))
+
+
+@pytest.mark.parametrize(("records", "without"), [(7, ()), (100, ("statistics",))])
+def test_too_few_or_unwanted_statistics_leave_only_a_count(records, without):
+    reduction = reduce(labelled(*draw({"a": records})), Settings(keep="5", without=without))
+    assert list(reduction.summaries) == [("a", COUNT_ONLY)]
+    summary = Summary.from_bytes(reduction.summaries["a", COUNT_ONLY][0])
+    assert (summary.records, summary.gaussian) == (records - 5, None)
+
+
+def test_samples_have_the_mean_and_covariance_of_what_was_absorbed():
+    rng = np.random.default_rng(0)
+    vectors = torch.from_numpy(5 + rng.normal(size=(700, 6)) @ rng.normal(size=(6, 6))).float()
+    vectors[300:] += 2
+    gaussian = Gaussian.empty(6).absorb(vectors[:300]).absorb(vectors[300:])
+    samples = gaussian.draw(50_000, Chance(0))
+    torch.testing.assert_close(samples.mean(dim=0), vectors.mean(dim=0), atol=0.05, rtol=0)
+    torch.testing.assert_close(samples.T.cov(), vectors.T.cov(), atol=0.2, rtol=0.03)
+
+
+def test_each_finding_and_the_negatives_keep_their_quota():
+    features, truth = draw_findings(600, "ab")
+    kept = truth[~reduce(episode_of(features, "ab", truth), Settings(keep="15")).drop]
+    assert len(kept) <= 45
+    assert kept.sum(axis=0).min() >= 15
+    assert (~kept.any(axis=1)).sum() == 15
+
+
+@pytest.mark.parametrize("ram_budget", [2**30, 2**14])
+def test_replay_restores_each_class_to_its_weight(ram_budget):
+    memory, settings = Memory(), Settings(keep="10", epochs=1)
+    memory.update(*draw({"a": 400, "b": 100}), settings)
+    data = TrainingSet(replace(memory.episode(), ram_budget=ram_budget), settings, CPU)
+    assert data.counts().tolist() == pytest.approx([400, 100])
+    targets = torch.cat([batch.targets for batch in data.batches(data.epoch, 64)])
+    assert targets.bincount().tolist() == pytest.approx([400, 100], rel=0.25)
+
+
+def test_an_epoch_over_a_huge_memory_is_capped_but_spares_the_new_and_the_rare(monkeypatch):
+    monkeypatch.setattr("featmem.learn.training_set.MAX_EPOCH", 400)
+    episode = labelled(*draw({"common": 4000, "rare": 20}), new=np.arange(4020) < 100)
+    data = TrainingSet(episode, Settings(), CPU)
+    rows = np.concatenate([batch.rows for batch in data.batches(data.epoch, 64)])
+    assert len(rows) < 600
+    assert set(np.flatnonzero(episode.new | (episode.targets == 1))) <= set(rows)

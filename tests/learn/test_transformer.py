@@ -1,0 +1,80 @@
+import numpy as np
+import pytest
+import torch
+
+from featmem.errors import UsageError
+from featmem.learn.learners import learn
+from featmem.learn.settings import Settings
+from tests.learn.worlds import CPU, Memory, accuracy, draw, labelled
+
+
+def layers(model):
+    return [layer.weight for layer in model.network.stack.layers]
+
+
+@pytest.fixture
+def memory():
+    memory = Memory()
+    memory.update(*draw({"a": 100, "b": 100}), Settings(epochs=10))
+    return memory
+
+
+def test_adapting_trains_the_same_layers_on(memory):
+    before = memory.model
+    after = memory.update(*draw({"a": 50}, 1), Settings(epochs=2))
+    assert after.parameters == before.parameters
+    for old, new in zip(layers(before), layers(after), strict=True):
+        assert not torch.equal(old, new)
+        assert torch.cosine_similarity(old.flatten(), new.flatten(), dim=0) > 0.5
+
+
+@pytest.mark.parametrize("grow", [1, 2])
+def test_growing_leaves_the_earlier_layers_bit_identical(memory, grow):
+    before = memory.model.network.stack.state_dict()
+    model = memory.update(*draw({"c": 100}, 1), Settings(grow=grow, epochs=20))
+    after = model.network.stack.state_dict()
+    assert len(layers(model)) == 2 + grow
+    assert all(torch.equal(before[name], after[name]) for name in before)
+    assert accuracy(model, *draw(dict.fromkeys("abc", 50), 2)) > 0.9
+
+
+def test_growth_stops_at_the_cap_and_everything_adapts(memory):
+    settings = Settings(grow=2, max_layers=5, epochs=2)
+    models = [memory.update(*draw({"a": 20}, seed), settings) for seed in (1, 2, 3)]
+    assert [len(layers(model)) for model in models] == [4, 5, 5]
+    assert not any(map(torch.equal, layers(models[1]), layers(models[2])))
+
+
+def test_compaction_shortens_the_stack_and_keeps_its_answers(memory):
+    grown = memory.update(*draw({"c": 100}, 1), Settings(grow=2, epochs=20))
+    short = learn(memory.episode(), Settings(compact=True, epochs=10), grown, device=CPU)
+    assert len(layers(short)) == 2
+    features, _ = draw(dict.fromkeys("abc", 50), 2)
+    said = [model.predict(features).probabilities.argmax(axis=1) for model in (grown, short)]
+    assert (said[0] == said[1]).mean() > 0.9
+
+
+def test_compaction_learns_from_the_long_stack_too(memory):
+    features, labels = draw({"a": 100, "b": 100}, 1)
+    shuffled = np.random.default_rng(0).permutation(labels)
+    episode = labelled(features, shuffled, new=np.zeros(200, bool))
+    model = learn(episode, Settings(compact=True, epochs=10), memory.model, device=CPU)
+    assert accuracy(model, features, labels) > 0.95
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"learner": "forest"}, "no learner 'forest'"),
+        ({"grow": 3}, "--grow cannot be 3"),
+        ({"epochs": 0}, "--epochs cannot be 0"),
+        ({"keep": "0"}, "--keep cannot be"),
+        ({"keep": "101%"}, "--keep cannot be"),
+        ({"learner": "ridge", "compact": True}, "use --learner transformer"),
+        ({"without": ("margin",)}, "use --learner branch"),
+        ({"without": ("luck",)}, "does not know 'luck'"),
+    ],
+)
+def test_bad_settings_are_refused_by_name(fields, message):
+    with pytest.raises(UsageError, match=message):
+        Settings(**fields)
