@@ -106,7 +106,7 @@ def readable(commits: Iterable[Json], reads: list[Json], names: dict[str, str]) 
 def lost_read_warnings(contents: Contents, commits: list[Json]) -> list[str]:
     lost = sum(commit["damaged_reads"] for commit in commits)
     lost += list(contents.snapshot.waiting_notes().values()).count(None)
-    return [f"Notes of reads that were altered, and so are not listed: {lost:,}."] if lost else []
+    return [f"Notes of reads that were altered or deleted: {lost:,}."] if lost else []
 
 
 def _entry(signed: Json, sequence: int | None, names: dict[str, str]) -> LogEntry:
