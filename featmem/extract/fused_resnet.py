@@ -9,6 +9,7 @@ from torch import Tensor
 from featmem.extract.kernels import Convolution, Target
 from featmem.extract.resnet import STAGES, Block, ResNet
 from featmem.extract.taps import POOLED, STATS, Tap, pool, statistics
+from featmem.extract.winograd import WinogradConvolution
 
 
 class FusedResNet:
@@ -77,9 +78,13 @@ def _early_targets(network: Any, tap: Tap, target: Target) -> tuple[Target, Targ
     return target if tap.name == STATS else exact, target
 
 
-def _fuse(convolution: Any, norm: Any, side: int, target: Target) -> Convolution:
+def _fuse(
+    convolution: Any, norm: Any, side: int, target: Target
+) -> Convolution | WinogradConvolution:
     weight, bias = _folded(convolution, norm)
-    return Convolution(weight, bias, convolution.stride[0], convolution.padding[0], side, target)
+    stride, padding = convolution.stride[0], convolution.padding[0]
+    winograd = WinogradConvolution.if_it_pays(weight, bias, side, target) if stride == 1 else None
+    return winograd or Convolution(weight, bias, stride, padding, side, target)
 
 
 def _folded(convolution: Any, norm: Any) -> tuple[Tensor, Tensor]:

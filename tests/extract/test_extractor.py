@@ -15,6 +15,8 @@ from featmem.extract.cores import single_core_workers
 from featmem.extract.devices import choose_device
 from featmem.extract.extractor import Extractor
 from featmem.extract.fused_resnet import FusedResNet
+from featmem.extract.kernels import Target
+from featmem.extract.winograd import WinogradConvolution
 from featmem.imaging.picture import Picture
 from tests.extract.helpers import pictures, restored, small_cnn
 
@@ -69,6 +71,33 @@ def test_fusion_is_exact_in_float32(random_timm, monkeypatch, onednn, name, tap,
     extractor, prepared, features = extract(backbone, CPU, pictures(3))
     np.testing.assert_allclose(features, reference(backbone, prepared), rtol=1e-3, atol=1e-4)
     assert extractor.notice is None
+
+
+@pytest.mark.parametrize("side", [7, 14, 16, 28])
+def test_winograd_is_the_convolution(side):
+    torch.manual_seed(0)
+    weight, bias = torch.randn(192, 256, 3, 3) / 48, torch.randn(192)
+    maps, shortcut = torch.randn(8, 256, side, side), torch.randn(8, 192, side, side)
+    convolution = WinogradConvolution(weight, bias, side)
+    expected = nn.functional.conv2d(maps, weight, bias, padding=1)
+    result = convolution(maps, relu=False)
+    torch.testing.assert_close(result, expected, atol=2e-3, rtol=0)
+    added = convolution.add_to(shortcut.clone(), maps)
+    torch.testing.assert_close(added, (expected + shortcut).relu(), atol=2e-3, rtol=0)
+
+
+def test_winograd_is_not_used_where_a_pictures_place_would_matter(monkeypatch):
+    arguments = torch.randn(64, 64, 3, 3), torch.randn(64), 7
+    target = Target(torch.device("cpu"), torch.float32, 8)
+    product = torch.bmm
+
+    def uneven(left, right):
+        result = product(left, right)
+        result[:, -1] *= 1 + 1e-6
+        return result
+
+    monkeypatch.setattr(torch, "bmm", uneven)
+    assert WinogradConvolution.if_it_pays(*arguments, target) is None
 
 
 @pytest.mark.skipif(not DATA.is_dir(), reason="needs the sample images")
