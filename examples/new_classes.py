@@ -90,7 +90,9 @@ class Experiment:
         print("    last recall:", ", ".join(f"{c} {100 * r:.1f}" for c, r in recalls.items()))
 
     def bounds(self) -> None:
-        joint = cache(lambda classes: experiment.cumulative(self.recipe, [self.records.of(classes)]))
+        joint = cache(
+            lambda classes: experiment.cumulative(self.recipe, [self.records.of(classes)])
+        )
         runs = [
             [joint(frozenset().union(*order[: step + 1])) for step in range(len(order))]
             for order in self.orders

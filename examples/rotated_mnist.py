@@ -132,7 +132,9 @@ def compare(path: Path, cnn: nn.Sequential, episodes: list[Records]) -> None:
             n: experiment.cumulative(recipe, features[:n], epochs=25).accuracy for n in marks
         },
         "cumulative (whole CNN, images)": {
-            n: cnn_accuracy(trained_cnn(Records.join(episodes[:n]), CUMULATIVE_EPOCHS), episodes[:n])
+            n: cnn_accuracy(
+                trained_cnn(Records.join(episodes[:n]), CUMULATIVE_EPOCHS), episodes[:n]
+            )
             for n in marks
         },
     }

@@ -43,7 +43,9 @@ class Extractor:
         self._backbone, self._recipe = backbone, backbone.recipe
         pictures = _PIXELS_PER_CALL[device.type] // self._recipe.size**2
         if isinstance(backbone.network, ResNet) and fast_dtype(device) == torch.float32:
-            pictures *= 2  # Winograd's weights are several times the size, and each call reads them.
+            pictures *= (
+                2  # Winograd's weights are several times the size, and each call reads them.
+            )
         pictures = min(max(pictures, 1), _MAX_PICTURES_PER_CALL)
         self._target = Target(device, fast_dtype(device), pictures)
         self._workers: ThreadPoolExecutor | None = None

@@ -13,7 +13,7 @@ from torch.nn import functional
 from featmem.extract.kernels import Target
 
 _POINTS = {4: (0, 1, -1, 1 / 2, -2), 7: (0, 1, -1, 1 / 2, -1 / 2, 2, -2, -1 / 4)}
-"""By tile size, beside infinity. Reciprocal pairs keep float32's error below the stored float16's."""
+"""By tile size, beside infinity. Reciprocal pairs keep the error below float16's rounding."""
 _ROWS = 48
 """Pictures go together until a product has this many rows; more would leave the cache."""
 
@@ -49,17 +49,20 @@ class WinogradConvolution:
 
     def __call__(self, maps: Tensor, *, relu: bool) -> Tensor:
         result = maps.new_empty(len(maps), self.output_side, self.output_side, len(self._bias))
-        for part, out in zip(maps.split(self._together), result.split(self._together), strict=True):
+        for part, out in zip(self._parts(maps), self._parts(result), strict=True):
             torch.add(self._convolve(part), self._bias, out=out)
             if relu:
                 out.relu_()
         return result.permute(0, 3, 1, 2)
 
     def add_to(self, shortcut: Tensor, maps: Tensor) -> Tensor:
-        outs = shortcut.permute(0, 2, 3, 1).split(self._together)
-        for part, out in zip(maps.split(self._together), outs, strict=True):
+        outs = self._parts(shortcut.permute(0, 2, 3, 1))
+        for part, out in zip(self._parts(maps), outs, strict=True):
             out.add_(self._convolve(part)).add_(self._bias).relu_()
         return shortcut
+
+    def _parts(self, maps: Tensor) -> tuple[Tensor, ...]:
+        return torch.split(maps, self._together)
 
     def _convolve(self, maps: Tensor) -> Tensor:
         """(pictures, rows, columns, channels), without the bias."""
