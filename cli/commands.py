@@ -6,8 +6,19 @@ from dataclasses import fields, is_dataclass
 from typing import Any
 
 import typer
+from typer.core import TyperArgument, TyperCommand
 
 Command = Callable[..., None]
+
+
+class _PlainCommand(TyperCommand):
+    """Its help gives an argument's name without the Python type, which typer has no setting for."""
+
+    def __init__(self, *arguments: Any, **settings: Any) -> None:
+        super().__init__(*arguments, **settings)
+        for parameter in self.params:
+            if isinstance(parameter, TyperArgument):
+                parameter.display_type_rich = lambda ctx: None  # type: ignore[method-assign]
 
 
 def group(help: str | None = None, *, add_completion: bool = False) -> typer.Typer:
@@ -38,7 +49,8 @@ def command(app: typer.Typer, name: str, example: str) -> Callable[[Command], Co
         named = [p.replace(kind=inspect.Parameter.KEYWORD_ONLY) for p in parameters]
         grouped.__signature__ = inspect.Signature(named)  # type: ignore[attr-defined]
         grouped.__annotations__ = {p.name: p.annotation for p in named}
-        app.command(name, help=function.__doc__, epilog=f"Example: featmem {example}")(grouped)
+        epilog = f"Example: featmem {example}"
+        app.command(name, cls=_PlainCommand, help=function.__doc__, epilog=epilog)(grouped)
         return function
 
     return register

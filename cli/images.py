@@ -52,7 +52,7 @@ def preview(
             progress=progress,
             **vars(selection),
         )
-    report_problems(result.failures)
+    report_problems(result.failures, result.warnings)
 
     def summarise() -> None:
         written = count_of(result.written, "picture")
@@ -76,7 +76,11 @@ def ingest(
         result = ingest_and_report(call, memory, paths, device, labelling, storing, selection)
 
     def summarise() -> None:
-        if result.stored and not result.dry_run:
+        if result.dry_run or not result.stored:
+            return
+        if set(result.counts["label"]) == {"(none)"}:
+            say("Next: `featmem label SHEET` labels the new records.")
+        else:
             say("Next: `featmem update` learns the new records.")
 
     call.finish(result, summarise, code=exit_code(result.failed))

@@ -17,18 +17,24 @@ def flag(name: str, help: str) -> Any:
     return typer.Option(name, help=help)
 
 
-def argument(metavar: str, help: str) -> Any:
-    return typer.Argument(metavar=metavar, help=help, show_default=False)
+def argument(metavar: str, help: str, **settings: Any) -> Any:
+    return typer.Argument(metavar=metavar, help=help, show_default=False, **settings)
+
+
+def named_path(text: str) -> Path:
+    """`Path("")` is the current folder, so a script's unset variable would read all of it."""
+    if not text:
+        raise typer.BadParameter("it is empty. For the current folder, give a dot.")
+    return Path(text)
 
 
 def lower_case(text: str | None) -> str | None:
     return text and text.strip().lower()
 
 
-Paths = Annotated[list[Path], argument("PATH", "Image files, folders or ZIP archives.")]
-OptionalPaths = Annotated[
-    list[Path] | None, argument("PATH", "Image files, folders or ZIP archives.")
-]
+_PATHS = argument("PATH", "Image files, folders or ZIP archives.", parser=named_path)
+Paths = Annotated[list[Path], _PATHS]
+OptionalPaths = Annotated[list[Path] | None, _PATHS]
 Device = Annotated[str | None, option("NAME", "cpu, cuda or cuda:N.  [default: cuda if present]")]
 Model = Annotated[int | None, option("N", "The model version.  [default: the newest]", "--model")]
 Window = Annotated[

@@ -60,7 +60,8 @@ class Sheet:
     """A label sheet. `entries` maps each normalised key to its entry.
 
     `conflicts` are groups of rows that disagree about one key and so give no label, `keyless` the
-    rows with an empty key, and `notes` say how the sheet was read.
+    rows with an empty key, and `notes` say how its keys and labels were read. `ingest_notes` name
+    the columns that count only at ingest.
     """
 
     name: str
@@ -70,6 +71,9 @@ class Sheet:
     conflicts: list[tuple[int, ...]]
     keyless: list[int]
     notes: list[str]
+    ingest_notes: list[str]
+    is_list: bool
+    """It lists each image's findings, and so cannot deny one that it never names."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,8 +92,12 @@ def read_sheet(
     key_column: str | None = None,
     label_column: str | None = None,
     patient_column: str | None = None,
+    known_findings: frozenset[str] = frozenset(),
 ) -> Sheet:
-    """Reads a CSV, TSV or xlsx label sheet. Raises `InputError` where it would have to guess."""
+    """Reads a CSV, TSV or xlsx label sheet. Raises `InputError` where it would have to guess.
+
+    A list that says nothing but `No Finding` denies `known_findings`.
+    """
     try:
         options = ColumnOptions(key_column, label_column, patient_column)
         with open_tables(path) as tables:
@@ -112,11 +120,15 @@ def read_sheet(
         reading = read_labels(
             lines, columns, multi_label=multi_label, chosen=label_column is not None
         )
+        if reading.listed == frozenset():
+            reading = replace(reading, listed=known_findings)
         sheet = _sheet(path.name, rows, columns, reading, multi_label)
     except InputError as error:
         raise InputError(f"Label sheet {path}: {error}") from None
     if table.worksheet is not None and len(tables) > 1:
         sheet.notes.insert(0, f"worksheet {table.worksheet!r}")
+    if table.is_cp1252:
+        sheet.notes.append("read as cp1252 (if letters look wrong, save it as CSV UTF-8)")
     return sheet
 
 
@@ -214,9 +226,6 @@ def _sheet(
         entries[key] = entry
 
     notes = [f"keys from column {columns.names[columns.key]!r}", reading.note]
-    for what, place in (("patients", columns.patient), ("splits", columns.split)):
-        if place is not None:
-            notes.append(f"{what} from column {columns.names[place]!r}")
     if several:
         problem = f"lines {', '.join(map(str, several[0][:10]))} give one key different labels"
         usual = max(_ROW_PER_FINDING_KEYS, _ROW_PER_FINDING_SHARE * len(entries))
@@ -231,6 +240,12 @@ def _sheet(
         conflicts=conflicts,
         keyless=keyless,
         notes=notes,
+        ingest_notes=[
+            f"{what} from column {columns.names[place]!r}"
+            for what, place in (("patients", columns.patient), ("splits", columns.split))
+            if place is not None
+        ],
+        is_list=reading.listed is not None,
     )
 
 

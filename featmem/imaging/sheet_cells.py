@@ -45,6 +45,8 @@ class Table:
 
     worksheet: str | None
     rows: Callable[[], Iterator[Row]]
+    is_cp1252: bool = False
+    """A guess: text in any other legacy code page decodes as cp1252 too."""
 
 
 @contextmanager
@@ -102,8 +104,8 @@ def _text_tables(data: bytes) -> list[Table]:
     separators = declared[1] if declared else _SEPARATORS
     # A mask in run-length code outgrows the csv module's default of 128 KiB a cell.
     csv.field_size_limit(max(csv.field_size_limit(), MAX_SHEET_BYTES))
-    encoded = text.encode()
-    return [Table(None, partial(_text_rows, encoded, separator)) for separator in separators]
+    encoded, guessed = text.encode(), decoded.encoding == "cp1252" and not text.isascii()
+    return [Table(None, partial(_text_rows, encoded, sign), guessed) for sign in separators]
 
 
 def _text_rows(utf8: bytes, separator: str) -> Iterator[Row]:

@@ -2,9 +2,9 @@
 
 import re
 import unicodedata
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from featmem.errors import InputError
 from featmem.imaging.sheet_columns import Columns, header_key, listing
@@ -21,10 +21,12 @@ MULTI_LABEL_REMEDY = (
 _NO_FINDING_KEYS = {"nofinding", "nofindings"}
 _MISSING = {"", "-", "--", "?", "na", "n/a", "n.a.", "nan", "null", "<na>", "#n/a", "#nv"}
 _FORMULA_ERROR = re.compile(r"#[A-Z/0]+[!?]")
+_MINUS_SIGNS = ("-", "\u2212", "\u2013")
 _WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0{1,2}")
 _FLAGS: dict[str, bool | None] = {
     **dict.fromkeys(["1", "true", "yes", "y", "x", "wahr", "ja", "vrai", "oui", "positive"], True),
     **dict.fromkeys(["0", "false", "no", "n", "falsch", "nein", "faux", "non", "negative"], False),
+    "+": True,
     **dict.fromkeys(["", "-1", "\u22121", "u", "uncertain", "unknown"], None),
 }
 
@@ -54,6 +56,28 @@ def read_labels(
     lines: Mapping[Cells, list[int]], columns: Columns, *, multi_label: bool, chosen: bool
 ) -> Reading:
     """Reads the distinct label cells in `lines`. `chosen` says that the user named the columns."""
+    # Alone, a dash is a blank. In a column that has a plus too, it is a result.
+    signed = {place for cells in lines for place, cell in enumerate(cells) if set(cell) == {"+"}}
+    if not signed:
+        return _read(lines, columns, multi_label, chosen)
+    spelled = {cells: _spell_minus(cells, signed) for cells in lines}
+    spelled_lines = defaultdict(list)
+    for cells, where in lines.items():
+        spelled_lines[spelled[cells]] += where
+    reading = _read(spelled_lines, columns, multi_label, chosen)
+    return replace(reading, labels={cells: reading.labels[spelled[cells]] for cells in lines})
+
+
+def _spell_minus(cells: Cells, places: set[int]) -> Cells:
+    return tuple(
+        "negative" if place in places and cell in _MINUS_SIGNS else cell
+        for place, cell in enumerate(cells)
+    )
+
+
+def _read(
+    lines: Mapping[Cells, list[int]], columns: Columns, multi_label: bool, chosen: bool
+) -> Reading:
     if columns.label is None:
         return _flag_columns(lines, columns, multi_label, chosen)
     name = columns.names[columns.label]
@@ -87,7 +111,7 @@ class _Classes:
         return self.names[key]
 
 
-def _is_no_finding(name: str) -> bool:
+def is_no_finding(name: str) -> bool:
     return header_key(name) in _NO_FINDING_KEYS
 
 
@@ -97,7 +121,7 @@ def _names(lines: Mapping[Cells, list[int]], column: str, multi_label: bool) -> 
     labels: dict[Cells, Labels] = {}
     for (cell,), where in lines.items():
         names = frozenset(
-            NO_FINDING if multi_label and _is_no_finding(name) else classes.add(name)
+            NO_FINDING if multi_label and is_no_finding(name) else classes.add(name)
             for name in _split_list(cell, alone, multi_label)
         )
         if len(names) > 1 and not multi_label:
@@ -175,7 +199,7 @@ def _holds_flags(lines: Mapping[Cells, list[int]], place: int, name: str, chosen
 
 def _findings(lines: Mapping[Cells, list[int]], flags: dict[int, str]) -> Reading:
     classes = _Classes()
-    normal = [place for place, name in flags.items() if _is_no_finding(name)]
+    normal = [place for place, name in flags.items() if is_no_finding(name)]
     names = {place: classes.add(name) for place, name in flags.items() if place not in normal}
     shared: dict[Labels, Labels] = {}
     labels = {}

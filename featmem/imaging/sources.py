@@ -17,6 +17,12 @@ from featmem.imaging.formats import HEAD_BYTES, ZIP_SIGNATURES, identify
 from featmem.imaging.limits import check_file_size
 
 _SYSTEM_FILE = re.compile(r"\._.*|\.ds_store|(eh)?thumbs\.db|desktop\.ini|lockfile", re.IGNORECASE)
+# These hold thumbnails, old copies or deleted files, which must not pass for images of a class.
+_SYSTEM_FOLDER = re.compile(
+    r"__macosx|@eadir|\$recycle\.bin|[#@]recycle|system volume information|lost\+found"
+    r"|\.(appledouble|trash(es|-\d+)?|(@__)?thumb(nails)?|snapshots?|ipynb_checkpoints|git)",
+    re.IGNORECASE,
+)
 _NO_IMAGE_NAME = re.compile(r"\..*|.*\.(txt|log|csv|tsv|json|xml|html?|ini|md|lock)", re.IGNORECASE)
 _LOOP = "a symbolic link loop; remove the link"
 
@@ -33,9 +39,14 @@ class Source:
     """The path below PATH, or the file's name if PATH is the file. It never leads out of PATH."""
     _read: _Read = field(compare=False)
 
+    @property
+    def is_system_file(self) -> bool:
+        in_system_folder = any(map(_SYSTEM_FOLDER.fullmatch, self.relative.parts))
+        return in_system_folder or bool(_SYSTEM_FILE.fullmatch(self.relative.name))
+
     def read(self) -> bytes:
         """The file's bytes. Raises only `Skipped` or `Failed`. Safe to call from any thread."""
-        if _SYSTEM_FILE.fullmatch(self.relative.name):
+        if self.is_system_file:
             raise Skipped("a system file")
         try:
             data = self._read()
@@ -66,6 +77,11 @@ def find_sources(paths: Sequence[Path]) -> list[Source]:
         found.extend(source for source in below if source.name not in earlier)
         earlier.update(source.name for source in below)
     return found
+
+
+def is_memory(folder: Path) -> bool:
+    """Whether a folder is a memory or a backup, which by default lies beside the images."""
+    return (folder / "HEAD").is_file() and (folder / "objects").is_dir()
 
 
 def _sources_below(root: Path) -> Iterator[Source]:
@@ -103,6 +119,8 @@ def _walk(root: Path) -> Iterator[tuple[Path, _Read | None]]:
                 yield path, _refusal(Failed, _LOOP)
             elif (real := path.resolve()) in entered:
                 yield path, _refusal(Skipped, "a link to a folder that is read under another name")
+            elif is_memory(path):
+                yield path, _refusal(Skipped, "a featmem memory")
             else:
                 entered.add(real)
                 with os.scandir(path) as entries:

@@ -26,6 +26,9 @@ Names = str | Collection[str] | None
 
 _THREADS = min(os.cpu_count() or 1, 16)
 _EAGER_FRAMES = 8
+FRAMES_LEFT_OUT = (
+    "Frames taken from files that have more: {}. The default is the middle one; --frames chooses."
+)
 
 
 @dataclass(frozen=True, repr=False)
@@ -69,15 +72,21 @@ class FrameChoice:
                 raise Skipped(f"{option} {value or 'not stated'}, left out by --{option}")
         return choose_frames(self.frames, header.frames)
 
+    def takes_middle_of_several(self, header: Header) -> bool:
+        return header.frames > 1 and self.frames == "middle"
+
 
 def _name_set(names: str | Collection[str]) -> set[str]:
     listed = names if isinstance(names, str) else ",".join(names)
     return {name.strip().casefold() for name in listed.split(",")}
 
 
+def path_list(paths: Paths) -> list[Path]:
+    return [Path(p) for p in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+
+
 def gather(paths: Paths) -> list[Source]:
-    given = [Path(p) for p in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
-    if not given:
+    if not (given := path_list(paths)):
         raise UsageError("Name at least one file or folder of images.")
     if not (sources := find_sources(given)):
         raise InputError(

@@ -14,7 +14,7 @@ from featmem.workflows.intake import Intake
 from featmem.workflows.labelling import Labeller, LabelOptions, sheet_warnings
 from featmem.workflows.progress import Progress, silent
 from featmem.workflows.status import split_warnings
-from featmem.workflows.tables import Row, check_output, table_file
+from featmem.workflows.tables import Row, check_table, table_file
 
 COMMIT_SECONDS = 30.0
 COMMIT_BYTES = 128 * 2**20
@@ -50,8 +50,8 @@ def ingest(
     report_path = None if report is None else Path(report)
     sources = gather(paths)
     if report_path:
-        check_output(report_path, [options.sheet])
-    tally = Tally(labels_given=labels is not None, frames=choice.frames)
+        check_table(report_path, REPORT_HEADER, memory, sources, options.sheet)
+    tally = Tally(labels_given=labels is not None, choice=choice)
 
     with ExitStack() as stack:
         if not dry_run:
@@ -93,5 +93,5 @@ def ingest(
     if reader:
         with viewing(memory) as contents:
             warnings += [*split_warnings(contents), *reader.warnings]
-    notes = labeller.sheet.notes if labeller.sheet else []
+    notes = [*labeller.sheet.notes, *labeller.sheet.ingest_notes] if labeller.sheet else []
     return tally.result(time.monotonic() - started, notes, warnings, dry_run=dry_run)

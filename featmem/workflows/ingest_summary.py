@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from featmem.memory.records import SPLITS
-from featmem.workflows.frames import Frame, Problem
+from featmem.workflows.frames import FRAMES_LEFT_OUT, Frame, FrameChoice, Problem
 from featmem.workflows.intake import Decision
 
 FLAGS = {
@@ -13,14 +13,19 @@ FLAGS = {
     "unlabelled": "Images without a label: {}. They are learned once `featmem label` labels them.",
     "no patient id": "Images without a patient id: {}. Each counts as its own patient, so `erase "
     "--patient` cannot find it. --patient-from or a sheet's patient column gives the id at ingest.",
-    "frames left out": "Frames taken from files that have more: {}. The default is the middle "
-    "one; --frames chooses.",
+    "no id in path": "Paths in which --patient-from finds no id: {}. Check the pattern.",
+    "id respelled": "Images whose patient id differs from their DICOM PatientID only in letter "
+    "case or leading zeros: {}. `erase --patient` needs the id as the sheet or path has it.",
+    "frames left out": FRAMES_LEFT_OUT,
     "flat": "Pictures of one flat brightness: {}. Look at them with `featmem preview`.",
     "burned-in annotation": "Images that declare burned-in annotation: {}. Text in a picture can "
     "name the patient or give away the label.",
     "shared picture": "Pictures that are stored under another patient too: {}. Check the ids.",
     "other label": "Duplicates whose label differs from the stored one: {}. Nothing was changed; "
     "`featmem label` corrects labels.",
+    "other patient": "Duplicates that are stored without the patient id given now: {}. `erase "
+    "--patient` will not find them by it. Erase them with --no-block and ingest them again.",
+    "other split": "Duplicates that are stored in the other split, and stay there: {}.",
     "label filled": "Duplicates that filled in a missing label: {}.",
     "both splits": "Images whose patient is in the other split too: {}. Scores will flatter.",
     "unblocked": "Erased images that --unblock admitted again: {}.",
@@ -51,9 +56,9 @@ class IngestResult:
 
 
 class Tally:
-    def __init__(self, *, labels_given: bool, frames: str) -> None:
+    def __init__(self, *, labels_given: bool, choice: FrameChoice) -> None:
         self._labels_given = labels_given
-        self._frames = frames
+        self._choice = choice
         self._outcomes: Counter[str] = Counter()
         self._flags: Counter[str] = Counter()
         self._skip_reasons: Counter[str] = Counter()
@@ -119,11 +124,11 @@ class Tally:
         remarks = {
             "unlabelled DICOM" if default_for_dicom else "unlabelled": not facts.labels,
             "no patient id": not facts.patient,
-            "frames left out": header.frames > 1 and self._frames == "middle",
+            "frames left out": self._choice.takes_middle_of_several(header),
             "flat": frame.is_flat,
             "burned-in annotation": header.burned_in,
         }
-        return [flag for flag, applies in remarks.items() if applies]
+        return [*(flag for flag, applies in remarks.items() if applies), *facts.doubts]
 
     def _shared_id_warning(self) -> list[str]:
         most = max(Counter(self._patient_of_study.values()).values(), default=0)

@@ -125,14 +125,22 @@ class Intake:
         return ["both splits"] if earlier not in (None, new.split) else []
 
     def _duplicate(self, old: Known, facts: Facts, reason: str) -> Decision:
-        filled = overlay(old.labels, facts.labels, multi_label=self._multi_label)
-        if filled != overlay(facts.labels, old.labels, multi_label=self._multi_label):
-            return Decision("duplicate", facts, reason, ("other label",))
+        flags = self._fill_labels(old, facts.labels)
+        if facts.patient not in (0, old.patient):
+            flags.append("other patient")
+        if facts.split not in (None, old.split):
+            flags.append("other split")
+        return Decision("duplicate", facts, reason, tuple(flags))
+
+    def _fill_labels(self, old: Known, labels: Labels) -> list[str]:
+        filled = overlay(old.labels, labels, multi_label=self._multi_label)
+        if filled != overlay(labels, old.labels, multi_label=self._multi_label):
+            return ["other label"]
         if filled == old.labels:
-            return Decision("duplicate", facts, reason)
+            return []
         self._known.relabel(old, filled)
         self._waiting.labels[old.row] = filled
-        return Decision("duplicate", facts, reason, ("label filled",))
+        return ["label filled"]
 
 
 def _columns(changes: Changes, records: list[tuple[Known, Facts]]) -> dict[str, Any]:

@@ -59,16 +59,23 @@ def label(
     with changing(memory) as changes:
         found = _by_files(changes, options, paths) if paths else _by_digests(changes, options)
         numbers, catalog = changes.records["labels"], changes.catalog
-        changed = {}
+        changed, kept_findings = {}, 0
         for row, given in found.labels.items():
             old = catalog.sets[numbers[row]]
             new = overlay(old, catalog.respell(given), multi_label=memory.multi_label)
+            kept_findings += bool(given) and len(new.positive) > len(given.positive)
             if new != old:
                 changed[row] = new
         if changed:
             changes.relabel(changed)
             ids = changes.records.take("id", np.array(sorted(changed)))
             changes.commit(Event("label", {"changed": len(ids)}, id_sets.span(ids)))
+    warnings = [*sheet_warnings(found.sheet, found.matcher), *found.warnings]
+    if kept_findings and (not found.sheet or found.sheet.is_list):
+        warnings.append(
+            f"Records that keep a finding which these labels never name: {kept_findings:,}. "
+            "To remove one, give a sheet with 0 in a column for that finding."
+        )
     return LabelResult(
         changed=len(changed),
         unchanged=len(found.labels) - len(changed),
@@ -76,12 +83,12 @@ def label(
         failed=len(found.failures),
         failures=found.failures,
         notes=found.sheet.notes if found.sheet else [],
-        warnings=[*sheet_warnings(found.sheet, found.matcher), *found.warnings],
+        warnings=warnings,
     )
 
 
 def _by_digests(contents: Contents, options: LabelOptions) -> _Matches:
-    sheet = options.read_sheet(multi_label=contents.about.multi_label)
+    sheet = options.read_sheet(contents)
     if sheet is None:
         raise UsageError("Name a label sheet, or give `folders` and the PATH that holds them.")
     matcher = Matcher(sheet, contents.pseudonyms.label_key)

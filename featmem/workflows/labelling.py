@@ -7,24 +7,20 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path, PurePath
 
-from featmem.errors import UsageError
+from featmem.errors import InputError, UsageError
+from featmem.imaging.folders import FolderLabels, folder_split
 from featmem.imaging.header import Header
-from featmem.imaging.keys import image_keys
+from featmem.imaging.keys import id_key, image_keys
 from featmem.imaging.matching import Matcher
 from featmem.imaging.sheet import Sheet, read_sheet
 from featmem.imaging.sources import Source
-from featmem.labels import Labels, class_key
+from featmem.labels import Labels
 from featmem.memory.contents import Contents
 from featmem.memory.memory import PathLike
 from featmem.memory.pseudonyms import normal_id
-from featmem.memory.records import SPLITS, TEST, TRAIN
+from featmem.memory.records import SPLITS
 from featmem.workflows.progress import count_of
 
-_SPLIT_FOLDERS = {
-    **dict.fromkeys(("train", "training"), TRAIN),
-    **dict.fromkeys(("val", "valid", "validation", "test", "testing"), TEST),
-}
-_NO_FINDING = (class_key("No Finding"), "no_finding", "no-finding")
 _LISTED_LINES = 8
 
 
@@ -56,12 +52,18 @@ class LabelOptions:
     def sheet(self) -> Path | None:
         return None if self.labels in (None, "folders", "none") else Path(self.labels or "")
 
-    def read_sheet(self, *, multi_label: bool) -> Sheet | None:
+    def read_sheet(self, contents: Contents) -> Sheet | None:
         if self.sheet is None:
             return None
+        if not os.access(self.sheet, os.F_OK) or self.sheet.is_dir():
+            raise InputError(
+                f"There is no label sheet at {self.sheet}. Give the path of a CSV, TSV or xlsx "
+                "file, or the word `folders` to take labels from the names of the folders."
+            )
         return read_sheet(
             self.sheet,
-            multi_label=multi_label,
+            multi_label=contents.about.multi_label,
+            known_findings=_findings(contents) or frozenset(),
             key_column=self.key_column,
             label_column=self.label_column,
             patient_column=self.patient_column,
@@ -77,6 +79,8 @@ class Facts:
     split: int | None
     """None if the patient's pseudonym is to decide."""
     keys: dict[str, int]
+    doubts: tuple[str, ...] = ()
+    """Names in `ingest_summary.FLAGS`, which apply if the image is stored."""
 
 
 class Labeller:
@@ -88,11 +92,15 @@ class Labeller:
         self._pseudonyms = contents.pseudonyms
         self._digest = lru_cache(maxsize=4096)(contents.pseudonyms.label_key)
         self._lock = threading.Lock()
-        self._folders = frozenset(name for source in sources if (name := _class_folder(source)))
-        self.sheet = options.read_sheet(multi_label=self._about.multi_label)
+        self._folders = FolderLabels(
+            sources if options.labels in (None, "folders") else [],
+            _findings(contents),
+            dicom_too=options.labels == "folders",
+        )
+        self.sheet = options.read_sheet(contents)
         self.matcher = Matcher(self.sheet, self._digest) if self.sheet else None
         if self.matcher:
-            self.matcher.check((source.name, self._keys(source)) for source in sources)
+            self.matcher.check((s.name, self._keys(s)) for s in sources if not s.is_system_file)
 
     def facts(self, source: Source, header: Header) -> Facts:
         keys = self._keys(source, header)
@@ -105,12 +113,17 @@ class Labeller:
         if patient_id != header.patient_id and not from_path:
             keys |= self._keys(source, patient=patient_id)
         issuer = header.issuer or self._about.site
+        doubts = {
+            "no id in path": bool(self._options.patient_from) and not from_path,
+            "id respelled": _is_respelling(patient_id, normal_id(header.patient_id)),
+        }
         return Facts(
             labels=entry.labels if entry else self._folder_labels(source, header),
             patient=self._pseudonyms.patient(issuer, patient_id) if patient_id else 0,
             issuer=issuer,
             split=self._split(source, entry.split if entry else None),
             keys=keys,
+            doubts=tuple(doubt for doubt, applies in doubts.items() if applies),
         )
 
     def _keys(
@@ -137,31 +150,33 @@ class Labeller:
         return ""
 
     def _folder_labels(self, source: Source, header: Header) -> Labels:
-        choice = self._options.labels
-        by_folder = choice == "folders" or (choice is None and not header.is_dicom)
-        if not by_folder or not (name := _class_folder(source)):
+        if self._options.labels not in (None, "folders"):
             return Labels()
-        if not self._about.multi_label:
-            return Labels(frozenset([name]))
-        findings = {folder for folder in self._folders if class_key(folder) not in _NO_FINDING}
-        return Labels(frozenset(findings & {name}), frozenset(findings - {name}))
+        with self._lock:
+            return self._folders.of(source, is_dicom=header.is_dicom)
 
     def _split(self, source: Source, from_sheet: str | None) -> int | None:
-        if chosen := from_sheet if self._options.split == "auto" else self._options.split:
-            return SPLITS.index(chosen)
-        folders = (folder.strip().casefold() for folder in reversed(source.relative.parts[:-1]))
-        return next((_SPLIT_FOLDERS[name] for name in folders if name in _SPLIT_FOLDERS), None)
+        chosen: str | None = self._options.split
+        if chosen == "auto":
+            chosen = from_sheet or folder_split(source)
+        return SPLITS.index(chosen) if chosen else None
+
+
+def _findings(contents: Contents) -> frozenset[str] | None:
+    if not contents.about.multi_label:
+        return None
+    return frozenset().union(*(known.positive | known.negative for known in contents.catalog.sets))
+
+
+def _is_respelling(one: str, other: str) -> bool:
+    """Whether two ids differ only as a spreadsheet or a typist would make them."""
+    return bool(other) and one != other and id_key(one).lstrip("0") == id_key(other).lstrip("0")
 
 
 def _root_name(source: Source) -> str:
     """The name of the folder or archive that the user gave as PATH, also if it was `.`."""
     parts = PurePath(os.path.normpath(Path(source.name).absolute())).parts
     return re.sub(r"(?i)\.zip$", "", parts[-len(source.relative.parts) - 1])
-
-
-def _class_folder(source: Source) -> str:
-    folders = (folder.strip() for folder in reversed(source.relative.parts[:-1]))
-    return next((name for name in folders if name.casefold() not in _SPLIT_FOLDERS), "")
 
 
 def sheet_warnings(sheet: Sheet | None, matcher: Matcher | None) -> list[str]:
@@ -183,4 +198,5 @@ def sheet_warnings(sheet: Sheet | None, matcher: Matcher | None) -> list[str]:
 
 
 def _some(lines: list[int]) -> str:
-    return ", ".join(map(str, lines[:_LISTED_LINES])) + (", ..." if lines[_LISTED_LINES:] else "")
+    more = len(lines[_LISTED_LINES:])
+    return ", ".join(map(str, lines[:_LISTED_LINES])) + (f" and {more:,} more" if more else "")

@@ -13,15 +13,24 @@ from numpy.typing import NDArray
 from featmem.imaging.sources import Source
 from featmem.memory.memory import Memory, PathLike, viewing
 from featmem.workflows.features import FeatureReader
-from featmem.workflows.frames import Frame, FrameChoice, Names, Paths, Problem, gather
+from featmem.workflows.frames import (
+    FRAMES_LEFT_OUT,
+    Frame,
+    FrameChoice,
+    Names,
+    Paths,
+    Problem,
+    gather,
+)
 from featmem.workflows.progress import Progress, silent
 from featmem.workflows.scoring import ModelLoader
-from featmem.workflows.tables import Row, check_output, table_file
+from featmem.workflows.tables import Row, check_table, table_file
 
 if TYPE_CHECKING:
     from featmem.learn.learners import Model
 
 _BATCH = 64
+_FIRST_COLUMNS = ("file", "label", "confidence")
 
 
 @dataclass(frozen=True)
@@ -67,18 +76,17 @@ def predict(
     """Classify the images below `paths`, sorted by file, and write a CSV to `out` if given."""
     choice, sources = FrameChoice(str(frames), modality, view), gather(paths)
     if out is not None:
-        check_output(Path(out), [source.name for source in sources[:1]])
+        check_table(Path(out), _FIRST_COLUMNS, memory, sources)
     with viewing(memory) as contents:
         version = contents.models.choose(model)
         classifier = ModelLoader(memory, contents, device).load(version.number)
         reader = FeatureReader(memory, contents, device)
     problems: list[Problem] = []
-    predictions = [
-        _prediction(frame, probabilities, unfamiliar, classifier)
-        for frame, probabilities, unfamiliar in classify(
-            reader, classifier, sources, choice, problems, progress
-        )
-    ]
+    predictions, partial = [], 0
+    answers = classify(reader, classifier, sources, choice, problems, progress)
+    for frame, probabilities, unfamiliar in answers:
+        predictions.append(_prediction(frame, probabilities, unfamiliar, classifier))
+        partial += choice.takes_middle_of_several(frame.header)
     predictions.sort(key=lambda prediction: (prediction.file, prediction.frame))
     reasons = Counter(problem.reason for problem in problems if problem.outcome == "skipped")
     failures = [problem for problem in problems if problem.outcome == "failed"]
@@ -92,7 +100,7 @@ def predict(
         predictions=predictions,
         skip_reasons=dict(reasons),
         failures=failures,
-        warnings=reader.warnings,
+        warnings=reader.warnings + ([FRAMES_LEFT_OUT.format(f"{partial:,}")] if partial else []),
     )
     if out is not None:
         header, *rows = prediction_table(result)
@@ -135,7 +143,7 @@ def prediction_table(result: PredictResult) -> Iterator[Row]:
     """The header and the rows. `frame` is a column only if a file gave several rows."""
     several = len({prediction.file for prediction in result.predictions}) < result.predicted
     probabilities = (f"p_{name}" for name in result.classes)
-    yield ["file", "label", "confidence", *probabilities, "unfamiliar", *["frame"] * several]
+    yield [*_FIRST_COLUMNS, *probabilities, "unfamiliar", *["frame"] * several]
     for row in result.predictions:
         marks = [int(row.unfamiliar), *[row.frame] * several]
         yield [row.file, row.label, row.confidence, *row.probabilities.values(), *marks]

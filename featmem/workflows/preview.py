@@ -1,23 +1,40 @@
 """`preview`: what the backbone would see, as PNG files."""
 
+import os
 from collections import Counter
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
+from PIL.PngImagePlugin import PngInfo
 
 from featmem.errors import UsageError
+from featmem.imaging.failures import Failed, Skipped
 from featmem.imaging.picture import Picture
+from featmem.imaging.sources import Source
 from featmem.memory.memory import PathLike
 from featmem.recipe import check_window
 from featmem.vault.disk import explained
-from featmem.workflows.frames import Frame, FrameChoice, Names, Paths, Problem, gather, read_frames
+from featmem.workflows.frames import (
+    FRAMES_LEFT_OUT,
+    Frame,
+    FrameChoice,
+    Names,
+    Paths,
+    Problem,
+    gather,
+    path_list,
+    read_frames,
+)
 from featmem.workflows.progress import Progress, silent
 
 _SIZES = range(1, 4097)
+_MARK = "featmem preview"
+_MARK_WITHIN = 100
+_NOT_IN_NAMES = str.maketrans(dict.fromkeys('\\:*?"<>|' if os.name == "nt" else "", "_"))
 
 
 @dataclass(frozen=True)
@@ -27,6 +44,7 @@ class PreviewResult:
     failed: int
     skip_reasons: dict[str, int]
     failures: list[Problem]
+    warnings: list[str]
 
 
 def preview(
@@ -45,17 +63,20 @@ def preview(
     if size not in _SIZES:
         raise UsageError(f"--size must be from {_SIZES[0]} to {_SIZES[-1]} pixels.")
     check_window(window)
-    choice, folder = FrameChoice(str(frames), modality, view), Path(out).resolve()
+    choice, folder = FrameChoice(str(frames), modality, view), _real(out)
+    if os.access(folder, os.F_OK) and not folder.is_dir():
+        raise UsageError(f"{out} is a file. Give --out a folder for the previews.")
+    given = path_list(paths)
     # An earlier run's previews are not read again, and no source is ever overwritten.
-    sources = [s for s in gather(paths) if not _is_inside(s.name, s.relative, folder)]
-    taken = {Path(source.name).resolve() for source in sources}
+    sources = [source for source in gather(given) if not _is_earlier_preview(source, folder)]
+    taken = {_real(source.name) for source in sources}
 
     def render(picture: Picture) -> NDArray[np.uint8]:
         if full_size:
             return picture.full_size()
         return np.rint(picture.resized(size) * 255).clip(0, 255).astype(np.uint8)
 
-    written, problems = 0, []
+    written, partial, problems = 0, 0, []
     with closing(read_frames(sources, choice, window, render)) as items:
         for done, item in items:
             if isinstance(item, Problem):
@@ -63,21 +84,32 @@ def preview(
             else:
                 _save(item, _free_name(folder, item, choice, taken))
                 written += 1
+                partial += choice.takes_middle_of_several(item.header)
             progress("Writing previews", done)
     reasons = Counter(problem.reason for problem in problems if problem.outcome == "skipped")
     failures = [problem for problem in problems if problem.outcome == "failed"]
-    return PreviewResult(written, reasons.total(), len(failures), dict(reasons), failures)
+    warnings = [FRAMES_LEFT_OUT.format(f"{partial:,}")] if partial else []
+    if written and any(folder.is_relative_to(_real(path)) for path in given):
+        warnings.append("The previews lie below PATH. Delete them, or `ingest` stores them too.")
+    return PreviewResult(written, reasons.total(), len(failures), dict(reasons), failures, warnings)
 
 
-def _is_inside(name: str, relative: PurePosixPath, out: Path) -> bool:
-    """Whether a file lies in `out`, and `out` is a folder below its PATH."""
-    return out in Path(name).resolve().parents[: len(relative.parts) - 1]
+def _is_earlier_preview(source: Source, out: Path) -> bool:
+    if source.name.endswith(".png") and _real(source.name).is_relative_to(out):
+        with suppress(Skipped, Failed):
+            return _MARK.encode() in source.read()[:_MARK_WITHIN]
+    return False
+
+
+def _real(path: PathLike) -> Path:
+    """Unlike `Path.resolve`, this does not raise at a link loop."""
+    return Path(os.path.realpath(path))
 
 
 def _free_name(folder: Path, frame: Frame, choice: FrameChoice, taken: set[Path]) -> Path:
     # An archive's member can be called anything, but its preview stays inside `folder`.
     parts = [part for part in frame.source.relative.parts if part not in ("/", "..")]
-    base = folder.joinpath(*(part.replace("\\", "_").replace(":", "_") for part in parts))
+    base = folder.joinpath(*(part.translate(_NOT_IN_NAMES) for part in parts))
     several = frame.header.frames > 1 and choice.frames not in ("first", "middle", "1")
     stem = f"{base}.frame{frame.number + 1}" if several else str(base)
     path, copy = Path(f"{stem}.png"), 1
@@ -91,6 +123,8 @@ def _free_name(folder: Path, frame: Frame, choice: FrameChoice, taken: set[Path]
 def _save(frame: Frame, path: Path) -> None:
     assert frame.pixels is not None
     pixels = frame.pixels[:, :, 0] if frame.pixels.shape[2] == 1 else frame.pixels
+    mark = PngInfo()
+    mark.add_text("Software", _MARK)
     with explained(f"write {path}"):
         path.parent.mkdir(parents=True, exist_ok=True)
-        Image.fromarray(pixels).save(path, compress_level=1)
+        Image.fromarray(pixels).save(path, compress_level=1, pnginfo=mark)

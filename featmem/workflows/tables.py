@@ -1,17 +1,23 @@
 """CSV files that users asked for, in which their text stays text."""
 
 import csv
-from collections.abc import Callable, Iterable, Iterator
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
 from featmem.errors import UsageError
+from featmem.imaging.sources import Source, is_memory
+from featmem.memory.memory import Memory, vault_of
 from featmem.vault.disk import explained
 
 Row = Iterable[object]
 
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_FORMULA_START = re.compile(r"\s*[=+\-@\t\r]")
+_NEGATIVE_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")
+_HEAD_BYTES = 4096
 
 
 def write_rows(file: TextIO, rows: Iterable[Row]) -> None:
@@ -19,8 +25,9 @@ def write_rows(file: TextIO, rows: Iterable[Row]) -> None:
 
 
 def _inert(cell: object) -> object:
-    is_formula = isinstance(cell, str) and cell.lstrip(" ").startswith(_FORMULA_STARTS)
-    return f"'{cell}" if is_formula else cell
+    if isinstance(cell, str) and _FORMULA_START.match(cell):
+        return cell if _NEGATIVE_NUMBER.fullmatch(cell) else f"'{cell}"
+    return cell
 
 
 def check_output(path: Path, inputs: Iterable[Path | str | None] = ()) -> None:
@@ -31,6 +38,32 @@ def check_output(path: Path, inputs: Iterable[Path | str | None] = ()) -> None:
         given and Path(given).exists() and path.samefile(given) for given in inputs
     ):
         raise UsageError(f"{path} is one of the inputs. Name another file to write to.")
+    if any(map(is_memory, Path(os.path.realpath(path)).parents)):
+        raise UsageError(f"{path} is inside the memory. Name a file outside it.")
+    if not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise UsageError(f"No permission to write {path}. Name a file in a folder of your own.")
+
+
+def check_table(
+    path: Path,
+    header: Sequence[str],
+    memory: Memory,
+    sources: Iterable[Source],
+    sheet: Path | None = None,
+) -> None:
+    """A table may replace an earlier one that begins with `header`, but no source and no image."""
+    with explained(f"write {path}"):
+        check_output(path, [sheet, vault_of(memory).identity.path])
+        if not path.is_file():
+            return
+        with path.open("rb") as file:
+            head = file.read(_HEAD_BYTES)
+    if not head or head.startswith(",".join(header).encode()):
+        return
+    if b"\0" in head:
+        raise UsageError(f"{path} exists and is no CSV file. Name another file to write to.")
+    with explained(f"write {path}"):
+        check_output(path, (s.name for s in sources if s.relative.name == path.name))
 
 
 @contextmanager

@@ -35,6 +35,8 @@ def test_mistakes(refused):
         ("ingest empty", 1, "no file in empty"),
         ("ingest nowhere", 1, "does not exist"),
         ("ingest more --labels missing.csv", 1, "missing.csv"),
+        ("ingest more --labels more", 1, "`folders`"),
+        ("preview more --out more/columns/p0_columns.png", 2, "is a file"),
         ("ingest more --split sometimes", 2, "auto, train or test"),
         ("ingest more --frames some", 2, "--frames"),
         ("ingest more --patient-from (", 2, "regular expression"),
@@ -61,6 +63,10 @@ def test_mistakes(refused):
     ]:
         refused(*mistake)
     assert not Path("other").exists()
+
+
+def test_an_empty_path_is_not_the_current_folder(cli):
+    assert "it is empty" in cli("preview", "", "--out", "previews", code=2).err
 
 
 def test_an_update_with_nothing_new(site, refused):

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -37,6 +38,7 @@ def test_every_command_has_an_example_and_the_common_options(cli, words):
     text = cli(*words, "--help").out
     for expected in ("--memory", "--yes", "--json", f"Example: featmem {' '.join(words)}"):
         assert expected in text
+    assert not re.search(r"<(list|str|path)", text, re.IGNORECASE)
 
 
 @pytest.mark.parametrize(
@@ -65,6 +67,11 @@ def test_an_update_prints_each_recall_beside_the_previous_one(taught):
     assert ["checks", "4", "100.0%", "-"] in lines
     assert "Acc 100.0%, Fgt 0.0%" in taught("evaluate").out
     assert "checks (16), columns (16), rows (16)" in taught("status").out
+
+
+def test_the_next_step_for_unlabelled_records_is_label(site):
+    write_pictures(Path("images"), ["rows"], 1)
+    assert "Next: `featmem label" in site("ingest", "images", "--labels", "none").out
 
 
 def test_predictions_go_to_standard_output_by_default(taught):

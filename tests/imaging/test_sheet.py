@@ -70,8 +70,10 @@ def labels(sheet):
         ('file,label\na,"Carcinoma, NOS"\nb,Carcinoma\n', ["Carcinoma, NOS", "Carcinoma"], ""),
         ("file,label,patient\na,1.0,17.0\nb,1,\n", ["1", "1"], "17"),
         ("file,patient\na,P1\n", [""], "P1"),
+        ("file,label\na,++\nb,-\nc,\n", ["++", "negative", ""], ""),
+        ("file,label\na,A\nb,-\n", ["A", ""], ""),
     ],
-    ids=range(12),
+    ids=range(14),
 )
 def test_single_label_layouts(read, text, expected, patient):
     sheet = read(text)
@@ -90,8 +92,9 @@ def test_single_label_layouts(read, text, expected, patient):
         ('file,label\na,"A, B"\nb,a; c\nc,B\nd,\n', ["A B -c", "A c -B", "B -A -c", ""]),
         ("file,Sex,Age,A,B\na,1,50,1,0\nb,0,61,-1.0,\nc,0,7,\u22121,yes\n", ["A -B", "", "B"]),
         ("Path,No Finding,A,B\na,1.0,,1.0\nb,,1.0,\n", ["B -A", "A"]),
+        ("file,A,B,C\na,+,\u2013,1\nb,-,+,-\n", ["A C -B", "B -A"]),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_multi_label_layouts(read, text, expected):
     assert labels(read(text, multi_label=True)) == expected

@@ -44,6 +44,12 @@ def test_encodings_separators_and_line_ends(path, encoding, separator, newline):
     assert stated(path) == EXPECTED
 
 
+@pytest.mark.parametrize(("encoding", "noted"), [("cp1251", True), ("utf-8", False)])
+def test_a_guessed_code_page_is_named(path, encoding, noted):
+    path.write_bytes("file,label\n1.png,\u043e\u0442\u0435\u043a\n".encode(encoding))
+    assert ("cp1252" in read_sheet(path, multi_label=False).notes[-1]) == noted
+
+
 @pytest.mark.parametrize(
     "text",
     [

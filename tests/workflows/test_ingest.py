@@ -209,3 +209,78 @@ def test_preview_mirrors_the_folders(images, tmp_path):
     with Image.open(tmp_path / "full/a/scan.png") as full:
         source = picture("rows", 0).astype(float)
         assert np.abs(np.asarray(full) - (source - source.min()) * 255 / np.ptp(source)).max() <= 1
+
+
+def test_preview_reports_a_link_to_itself(images, tmp_path):
+    write_dicom(images / "10:30.dcm")
+    (images / "self").symlink_to("self")
+    result = featmem.preview(images, tmp_path / "out")
+    assert (result.written, result.failed) == (1, 1)
+    assert (tmp_path / "out/10:30.dcm.png").exists()
+
+
+def test_previews_below_path_spare_the_images_beside_them(images):
+    write_pictures(images, ["rows"], 1)
+    write_dicom(images / "p0_rows")
+    source = (images / "rows/p0_rows.png").read_bytes()
+    for _ in range(2):
+        result = featmem.preview(images, images / "rows")
+        assert result.written == 2
+        assert warned(result, "below PATH")
+    assert (images / "rows/p0_rows.png").read_bytes() == source
+
+
+@pytest.mark.parametrize("folder", [".ipynb_checkpoints", "@eaDir", "$RECYCLE.BIN", ".Trash-1000"])
+@pytest.mark.parametrize("by_sheet", [False, True])
+def test_copies_in_system_folders_are_no_images(memory, images, tmp_path, folder, by_sheet):
+    write_pictures(images, ["rows"], 1)
+    (images / "rows" / folder).mkdir()
+    shutil.copy(images / "rows/p0_rows.png", images / "rows" / folder)
+    (tmp_path / "sheet.csv").write_text("file,label\np0_rows.png,rows\n")
+    result = featmem.ingest(memory, images, labels=tmp_path / "sheet.csv" if by_sheet else None)
+    assert outcomes(result) == {"stored": 1, "skipped": 1}
+    assert stored(memory, "labels") == ["rows"]
+
+
+def test_only_folders_that_give_a_label_are_findings(make_memory, images, tmp_path):
+    write_pictures(images, ["rows", "columns"], 1)
+    write_dicom(images / "Doe John" / "1.dcm", seed=9)
+    (images / "docs").mkdir()
+    (images / "docs/readme.txt").write_text("An export.")
+    memory = make_memory(multi_label=True)
+    featmem.ingest(memory, images)
+    featmem.ingest(memory, write_pictures(tmp_path / "later", ["No_Finding"], 1))
+    assert stored(memory, "labels") == [
+        {},
+        {"columns": True, "rows": False},
+        {"columns": False, "rows": True},
+        {"columns": False, "rows": False},
+    ]
+
+
+def test_too_many_class_folders_are_refused_before_one_is_stored(memory, images, monkeypatch):
+    monkeypatch.setattr("featmem.imaging.folders.MAX_CLASSES", 2)
+    monkeypatch.setattr(ingest_module, "COMMIT_SECONDS", 0)
+    write_dicom(images / "Doe John" / "1.dcm")
+    featmem.ingest(memory, write_pictures(images, ["a", "b"], 1), dry_run=True)
+    with pytest.raises(featmem.InputError, match="--labels none"):
+        featmem.ingest(memory, write_pictures(images, ["A0"], 1))
+    assert featmem.status(memory).records == 0
+
+
+def test_a_rerun_says_that_it_changes_no_patient_and_no_split(memory, images):
+    featmem.ingest(memory, write_pictures(images, ["rows"], 2), split="train")
+    assert not warned(featmem.ingest(memory, images), "Duplicates")
+    result = featmem.ingest(memory, images, patient_from=r"p(\d)_", split="test")
+    assert warned(result, "without the patient id given now: 2")
+    assert warned(result, "in the other split, and stay there: 2")
+
+
+def test_doubtful_patient_ids_are_pointed_out(memory, images, tmp_path):
+    for seed, patient in enumerate(["007", "AB1", "same", "replaced"]):
+        write_dicom(images / f"{seed}.dcm", seed=seed, PatientID=patient)
+    sheet = tmp_path / "sheet.csv"
+    sheet.write_text("file,label,patient\n0,x,7\n1,x,ab1\n2,x,same\n3,x,other\n")
+    result = featmem.ingest(memory, images, labels=sheet, patient_from=r"MRN(\d+)")
+    assert warned(result, "leading zeros: 2")
+    assert warned(result, "--patient-from finds no id: 4")

@@ -91,3 +91,24 @@ def test_several_findings_are_refused_by_a_memory_of_single_labels(memory, image
     ingest_and_delete(memory, images)
     with pytest.raises(featmem.InputError, match="--multi-label"):
         featmem.label(memory, sheet("file,label\nIM1,Mass|Edema\nIM2,Mass\n"))
+
+
+def test_a_list_of_nothing_but_no_finding_denies_the_known_findings(make_memory, images, sheet):
+    memory = make_memory(multi_label=True)
+    ingest_and_delete(memory, images)
+    featmem.label(memory, sheet("file,label\nIM1,Mass|Edema\n"))
+    assert featmem.label(memory, sheet("file,label\nIM1,No Finding\nIM2,No Finding\n")).changed == 2
+    assert stored(memory, "labels")[:2] == [{"Edema": False, "Mass": False}] * 2
+
+
+def test_a_finding_that_a_correction_cannot_remove_is_pointed_out(make_memory, images, sheet):
+    memory = make_memory(multi_label=True)
+    ingest_and_delete(memory, images)
+    assert not featmem.label(memory, sheet("file,label\nIM1,Mass\n")).warnings
+    assert "keep a finding" in featmem.label(memory, sheet("file,label\nIM1,Edema\n")).warnings[0]
+
+
+def test_label_claims_no_column_that_it_ignores(memory, images, sheet):
+    ingest_and_delete(memory, images)
+    result = featmem.label(memory, sheet("file,label,patient,split\nIM1,a,P9,test\n"))
+    assert result.notes == ["keys from column 'file'", "labels from column 'label'"]

@@ -1,0 +1,57 @@
+"""What a command writes never replaces an image, a sheet, the memory or the key."""
+
+import io
+from pathlib import Path
+
+import pytest
+
+from featmem.workflows.tables import write_rows
+from tests.imaging.files import dicom
+from tests.support import picture, write_pictures
+
+
+@pytest.fixture
+def taught(site):
+    write_pictures(Path("images"), ["rows", "columns"], 3)
+    site("update", "images", "--split", "train", "--learner", "ridge")
+    return site
+
+
+@pytest.mark.parametrize(("command", "option"), [("ingest", "--report"), ("predict", "--out")])
+def test_a_table_replaces_only_its_own_kind(taught, home, command, option):
+    Path("images/findings.csv").write_text("file,label\n")
+    Path("elsewhere.dcm").write_bytes(dicom(picture("rows", 0)))
+    for name in (
+        "images/rows/p2_rows.png",
+        "images/findings.csv",
+        "elsewhere.dcm",
+        "featmem-memory/HEAD",
+        home / "identity.json",
+    ):
+        before = Path(name).read_bytes()
+        assert "Name a" in taught(command, "images", option, name, code=2).err
+        assert Path(name).read_bytes() == before
+    for _ in range(2):
+        taught(command, "images", option, "images/a.csv")
+
+
+def test_the_memory_beside_the_images_is_not_read(taught):
+    result = taught("ingest", ".", "--json").json
+    assert (result["duplicate"], result["skip_reasons"]) == (6, {"a featmem memory": 1})
+
+
+def test_predict_and_preview_say_that_they_took_the_middle_frame(taught):
+    frames = picture("rows", 0)[None].repeat(5, axis=0)
+    Path("cine").write_bytes(dicom(frames, NumberOfFrames=5))
+    assert "the middle one" in taught("predict", "cine").err
+    assert "the middle one" in taught("preview", "cine", "--out", "previews").err
+
+
+@pytest.mark.parametrize(
+    ("cell", "written"),
+    [("-1", "-1"), ("-0.5", "-0.5"), ("-1+A1", "'-1+A1"), ("\u00a0=A1", "'\u00a0=A1"), ("a", "a")],
+)
+def test_only_formulas_are_escaped(cell, written):
+    file = io.StringIO()
+    write_rows(file, [[cell]])
+    assert file.getvalue() == f"{written}\n"
