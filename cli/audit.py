@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import featmem
 from featmem.errors import DamagedError
 
-from .audit_summaries import show_damage, show_leakage, show_log, show_trace
+from .audit_summaries import show_damage, show_leakage, show_log, show_trace, spell_filter
 from .commands import command, group
 from .erase import _patient_id
 from .file_summaries import report_problems
@@ -46,6 +46,7 @@ def log(
     out: Annotated[Path | None, option("FILE", "Export them as signed JSON Lines.")] = None,
 ) -> None:
     """Show who did what, and when."""
+    _spare(out, call.passphrase_file)
     with call.open() as memory:
         result = featmem.audit_log(
             memory, since=since, until=until, holder=holder, action=action, out=out
@@ -69,9 +70,12 @@ def check_log(
     result = featmem.audit_check_log(file, memory_id=memory_id, checkpoint=checkpoint)
     if not result.ok:
         _fail(call, result, result.meaning)
+    warn(result.warnings)
 
     def summarise() -> None:
         say(result.meaning)
+        if result.filter:
+            say(f"The filter was: {spell_filter(result.filter)}.")
         say(f"Checked {count_of(result.entries, 'commit')}, exported by {result.exported_by}.")
         say(f"Keep this checkpoint for the next check: {result.checkpoint}")
 
@@ -96,6 +100,7 @@ def trace(
     device: Device = None,
 ) -> None:
     """Show where records came from, and which models they shaped."""
+    _spare(out, call.passphrase_file, patient_file)
     with call.open() as memory:
         result = featmem.audit_trace(
             memory,
@@ -154,6 +159,7 @@ def report(
     device: Device = None,
 ) -> None:
     """Write all of the audit on one page, which works offline."""
+    _spare(out, call.passphrase_file)
     with call.open() as memory, progress_bar() as progress:
         result = featmem.audit_report(
             memory,
@@ -168,6 +174,16 @@ def report(
     else:
         report_problems(result.leakage.failures, result.leakage.warnings)
         call.finish(result, lambda: say(f"Wrote {out}."), code=exit_code(result.leakage.failed))
+
+
+def _spare(out: Path | None, *inputs: Path | None) -> None:
+    """The workflows never see these files, and a lost passphrase is a lost memory."""
+    from featmem.vault.disk import explained
+    from featmem.workflows.tables import check_output
+
+    if out:
+        with explained(f"write {out}"):
+            check_output(out, inputs)
 
 
 def _fail(

@@ -29,6 +29,13 @@ def show_log(result: "Log") -> None:
     say(f"Memory {result.memory_id}, checkpoint {result.checkpoint}")
 
 
+def spell_filter(chosen: dict[str, Any]) -> str:
+    return "; ".join(
+        f"{name} {', '.join(map(str, value)) if isinstance(value, list) else value}"
+        for name, value in chosen.items()
+    )
+
+
 def show_trace(result: "Trace") -> None:
     say(result.summary)
     if not result.record_count:

@@ -99,10 +99,16 @@ class Lineage:
         shaped = {number for record in records for number in record.models}
         trace = self._trace(rows, records, [v for v in self._versions if v.number in shaped])
         ids = self._contents.records.take("id", rows)
-        reads = self._reads(ids, after=min(record.commit for record in records))
+        first, newest = min(r.commit for r in records), self._contents.snapshot.root.sequence
+        later = [self._commit(sequence) for sequence in range(first + 1, newest + 1)]
         statistics = len(self._contents.statistics.shaped(ids))
-        summary = _holdings(records, len(shaped), statistics)
-        return replace(trace, summary=summary, reads=reads, statistics=statistics)
+        return replace(
+            trace,
+            summary=_holdings(records, trace.recipe, len(shaped), statistics),
+            reads=self._reads(ids, later),
+            statistics=statistics,
+            warnings=log.lost_read_warnings(self._contents, later),
+        )
 
     def of_version(self, version: Version, rows: Rows, listed: int) -> Trace:
         trace = self._trace(rows, list(self.records(rows[:listed])), [version])
@@ -120,11 +126,21 @@ class Lineage:
                 time, holder, commit = receipt["time"], self._holder(receipt), receipt["sequence"]
                 erased = TracedRecord(record, "erased", time, holder, "erase", commit, [])
                 summary = (
-                    f"Record {record} was erased on {time[:10]}, with every model that it had "
-                    "shaped. Nothing of it is held but its number."
+                    f"Record {record} was erased on {time[:10]} by {holder}, with every model that "
+                    "it had shaped. Nothing of it is held but its number."
                 )
                 return replace(self._trace(np.empty(0, np.intp), [erased], []), summary=summary)
         raise InputError(f"The memory has no record {record}. `featmem audit log` lists their ids.")
+
+    def version(self, number: int | None) -> Version:
+        for receipt in self._contents.erasures.receipts:
+            if number in receipt["models"]:
+                raise InputError(
+                    f"Model {number} was deleted, with its list of records, when "
+                    f"{self._holder(receipt)} erased records that had shaped it, on "
+                    f"{receipt['time'][:10]}. `featmem status` lists the versions that exist."
+                )
+        return self._contents.models.choose(number)
 
     def records(self, rows: Rows) -> Iterator[TracedRecord]:
         contents = self._contents
@@ -204,8 +220,7 @@ class Lineage:
             records=version.records,
         )
 
-    def _reads(self, ids: Ids, *, after: int) -> list[LogEntry]:
-        later = map(self._commit, range(after + 1, self._contents.snapshot.root.sequence + 1))
+    def _reads(self, ids: Ids, later: list[Json]) -> list[LogEntry]:
         return [
             entry
             for entry in log.readable(later, log.waiting_reads(self._contents), self._names)
@@ -227,9 +242,10 @@ def count_distinct(digests: NDArray[np.uint64]) -> int:
     return int(np.count_nonzero(np.diff(np.sort(digests), prepend=np.uint64(0))))
 
 
-def _holdings(records: list[TracedRecord], models: int, statistics: int) -> str:
+def _holdings(records: list[TracedRecord], recipe: Recipe, models: int, statistics: int) -> str:
     dropped = sum(record.state == "dropped" for record in records)
     tested = sum(record.split == "test" and bool(record.episode) for record in records)
+    can_be_rebuilt = recipe.is_map and dropped < len(records)
     uses = [
         *[f"to learn {counted(models, 'model version')}"] * bool(models),
         *[f"in {counted(statistics, 'shard')} of class statistics"] * bool(statistics),
@@ -240,5 +256,6 @@ def _holdings(records: list[TracedRecord], models: int, statistics: int) -> str:
         f"{counted(len(records), 'record')}"
         + (f" ({dropped:,} with the feature destroyed)" if dropped else "")
         + ", and no picture. "
+        + ("Pictures can be rebuilt from such features. " if can_be_rebuilt else "")
         + (f"Used {' and '.join(uses)}." if uses else "No existing model used this data.")
     )

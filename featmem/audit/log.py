@@ -103,10 +103,19 @@ def readable(commits: Iterable[Json], reads: list[Json], names: dict[str, str]) 
     return list(entries())
 
 
+def damaged_reads(contents: Contents) -> int:
+    """Among the notes that no commit has logged yet."""
+    return list(contents.snapshot.waiting_notes().values()).count(None)
+
+
 def lost_read_warnings(contents: Contents, commits: list[Json]) -> list[str]:
-    lost = sum(commit["damaged_reads"] for commit in commits)
-    lost += list(contents.snapshot.waiting_notes().values()).count(None)
-    return [f"Notes of reads that were altered or deleted: {lost:,}."] if lost else []
+    return lost_reads(commits, waiting=damaged_reads(contents))
+
+
+def lost_reads(commits: list[Json], *, waiting: int) -> list[str]:
+    lost = waiting + sum(commit["damaged_reads"] for commit in commits)
+    warning = f"Notes of reads that were altered or deleted: {lost:,}. Those reads are not listed."
+    return [warning] if lost else []
 
 
 def _entry(signed: Json, sequence: int | None, names: dict[str, str]) -> LogEntry:

@@ -7,9 +7,10 @@ is a statement, signed by the holder who exported, of what the lines above it ar
 import json
 import re
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from itertools import pairwise
 
+from featmem.audit import log
 from featmem.audit.log import LogFilter, checkpoint_of, holder_names, readable
 from featmem.errors import InputError, UsageError
 from featmem.memory.contents import Contents
@@ -19,6 +20,7 @@ from featmem.vault.sealing import Json, canonical, sha256
 
 EXPORT_FORMAT = 1
 _PURPOSE = "log-export"
+_CHECKPOINT = re.compile("[1-9][0-9]{0,11}:[0-9a-f]{64}")
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,9 @@ class LogCheck:
     exported: str | None = None
     exported_by: str | None = None
     """A holder's fingerprint."""
+    filter: Json = field(default_factory=dict)
+    """What the exporter says the excerpt was chosen by."""
+    warnings: list[str] = field(default_factory=list)
 
 
 class _Refuted(Exception):
@@ -63,6 +68,7 @@ def export(
         "holder_lists": contents.snapshot.keyring.lists,
         "holder_names": names,
         "reads": [note for note, entry in waiting if keep.passes(entry)],
+        "damaged_reads": log.damaged_reads(contents),
     }
     return b"".join([*lines, canonical(keys.sign(_PURPOSE, statement)), b"\n"])
 
@@ -75,12 +81,11 @@ def check_export(lines: Iterable[bytes], memory_id: str, checkpoint: str | None)
         _check_commits(commits, statement)
         if checkpoint:
             _check_continues(commits, statement, checkpoint)
+        return _passed(commits, statement, checkpoint)
     except (BrokenLogError, _Refuted) as error:
         problem = error.problem if isinstance(error, BrokenLogError) else str(error)
     except (AttributeError, KeyError, TypeError):  # Signed, but not written by featmem.
         problem = "a line lacks the fields of a log entry"
-    else:
-        return _passed(commits, statement, checkpoint)
     return LogCheck(
         False, problem, f"Do not rely on this export: {problem}. Ask a holder for a new one."
     )
@@ -91,7 +96,7 @@ def _parse(memory_id: str, checkpoint: str | None) -> tuple[str, str | None]:
         raise UsageError("That is not a memory id. Give the 32 digits that `featmem init` printed.")
     if checkpoint is None:
         return memory_id, None
-    if not re.fullmatch(r"[1-9][0-9]{0,11}:[0-9a-f]{64}", checkpoint := checkpoint.strip().lower()):
+    if not _CHECKPOINT.fullmatch(checkpoint := checkpoint.strip().lower()):
         raise UsageError(
             "That is not a checkpoint. Give all of what `featmem audit log` printed: a number, "
             "a colon and 64 digits."
@@ -127,6 +132,8 @@ def _check_statement(statement: Json, memory_id: str) -> None:
         raise _Refuted("its closing statement was altered, or no holder signed it")
     if statement["export"] != EXPORT_FORMAT:
         raise InputError("A newer featmem wrote this export. Upgrade featmem.")
+    if not _CHECKPOINT.fullmatch(statement["checkpoint"]):
+        raise _Refuted("its closing statement names no checkpoint")
 
 
 def _check_commits(commits: list[Json], statement: Json) -> None:
@@ -198,4 +205,6 @@ def _passed(commits: list[Json], statement: Json, checkpoint: str | None) -> Log
         checkpoint=statement["checkpoint"],
         exported=statement["time"],
         exported_by=fingerprint(statement["signer"]),
+        filter={**statement["filter"]},
+        warnings=log.lost_reads(commits, waiting=statement["damaged_reads"]),
     )

@@ -32,7 +32,7 @@ def audit_log(
             save(path, log_export.export(contents, commits, reads, keep, vault_of(memory).keys))
         everything = log.readable(commits, reads, log.holder_names(contents))
         warnings = log.lost_read_warnings(contents, commits)
-    if keep.action and not any(map(LogFilter(action=keep.action).passes, everything)):
+    if keep.action is not None and not any(map(LogFilter(action=keep.action).passes, everything)):
         known = ", ".join(sorted({entry.action for entry in everything}))
         warnings.append(f"The log has no action {action!r}. It has: {known}.")
     entries = list(filter(keep.passes, everything))

@@ -54,7 +54,7 @@ def audit_trace(
             rows = contents.records.where("id", [record] if 0 < record < 2**63 else [])
             trace = lineage.of_rows(rows) if len(rows) else lineage.of_erased(record)
         else:
-            version = contents.models.choose(model)
+            version = lineage.version(model)
             rows = contents.records["id"].searchsorted(contents.models.shaped_by(version.number))
             trace = lineage.of_version(version, rows, LISTED_RECORDS)
             everything = lineage.records(rows)
@@ -96,7 +96,7 @@ def _of_file(
         for row, record in zip(rows.tolist(), trace.records, strict=True)
     ]
     confirmed = all(verdict.confirmed for verdict in verdicts.values()) if verdicts else None
-    return replace(trace, records=records, confirmed=confirmed, warnings=warnings)
+    return replace(trace, records=records, confirmed=confirmed, warnings=trace.warnings + warnings)
 
 
 def _csv_row(record: TracedRecord) -> Row:

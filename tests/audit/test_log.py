@@ -83,6 +83,7 @@ def test_filters(busy):
     assert sequences(holder="founder", action="read") == [None]
     assert sequences(action="key") == [3, 6]
     assert "no action 'eras'" in featmem.audit_log(busy, action="eras").warnings[0]
+    assert "no action ''" in featmem.audit_log(busy, action="").warnings[0]
 
 
 @pytest.mark.parametrize(
@@ -202,3 +203,43 @@ def test_a_malformed_id_or_checkpoint_is_wrong_usage_and_not_a_forgery(memory, c
 def test_an_altered_note_of_a_read_is_reported(busy):
     next((busy.path / "reads").iterdir()).write_bytes(b"altered")
     assert "altered" in featmem.audit_log(busy).warnings[0]
+
+
+def test_an_auditor_is_told_of_lost_reads_before_and_after_a_commit_logs_them(busy, tmp_path, cli):
+    assert check(busy, tmp_path, exported(busy, tmp_path)).warnings == []
+    next((busy.path / "reads").iterdir()).write_bytes(b"altered")
+    for _ in range(2):
+        exported(busy, tmp_path)
+        assert "deleted: 1." in cli("audit", "check-log", "log.jsonl", "--memory-id", busy.id).err
+        assert "deleted: 1." in featmem.audit_trace(busy, patient="ann").warnings[0]
+        busy.write(blobs(["owl"], 1)[0])
+
+
+def test_an_auditor_is_told_how_an_excerpt_was_chosen(busy, tmp_path, cli):
+    exported(busy, tmp_path, action="key", holder="founder")
+    founder = featmem.audit_log(busy).entries[0].fingerprint
+    shown = cli("audit", "check-log", "log.jsonl", "--memory-id", busy.id).out
+    assert f"The filter was: action key; holders {founder}." in shown
+
+
+@pytest.mark.parametrize("changed", [{"checkpoint": "new"}, {"filter": "x"}, {"damaged_reads": ""}])
+def test_a_signed_but_malformed_statement_is_refuted(busy, tmp_path, changed):
+    lines, checkpoint = (
+        exported(busy, tmp_path, since="2000-01-01"),
+        featmem.audit_log(busy).checkpoint,
+    )
+    forged = resigned(lines, vault_of(busy).keys, **changed)
+    assert not check(busy, tmp_path, forged, checkpoint).ok
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["log --passphrase-file", "report --passphrase-file", "trace --patient-file"],
+)
+def test_an_output_never_replaces_the_file_of_a_secret(learned, tmp_path, cli, command):
+    (tmp_path / "secret").write_text("p0")
+    assert (
+        "one of the inputs"
+        in cli("audit", *command.split(), "secret", "--out", "secret", code=2).err
+    )
+    assert (tmp_path / "secret").read_text() == "p0"

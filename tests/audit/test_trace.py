@@ -9,8 +9,9 @@ from PIL import Image
 import featmem
 from featmem.memory.memory import changing
 from featmem.vault.log import Event
+from featmem.vault.snapshot import Snapshot
 from featmem.workflows import audit_trace
-from tests.support import blobs, picture, write_pictures
+from tests.support import blobs, picture, tiny_backbone, write_pictures
 
 
 def test_a_patient_leads_to_each_record_and_the_versions_that_it_shaped(learned):
@@ -66,6 +67,9 @@ def test_an_erased_record_leads_to_its_erasure_alone(learned):
     learned.erase(patient="p0")
     (record,) = featmem.audit_trace(learned, record=11).records
     assert (record.state, record.commit, record.site, record.label) == ("erased", 7, None, None)
+    assert "by founder" in featmem.audit_trace(learned, record=11).summary
+    with pytest.raises(featmem.InputError, match=r"Model 2 was deleted.* founder erased"):
+        featmem.audit_trace(learned, model=2)
     with pytest.raises(featmem.InputError, match="the patient was erased"):
         featmem.audit_trace(learned, patient="p0")
     assert featmem.audit_trace(learned, patient="p1").models == []
@@ -139,3 +143,22 @@ assert "torch" not in sys.modules
 """
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True)
     assert done.returncode == 0, done.stderr
+
+
+def test_an_access_request_says_if_pictures_can_be_rebuilt(learned, tmp_path):
+    assert "rebuilt" not in featmem.audit_trace(learned, patient="p0").summary
+    maps = featmem.init(
+        tmp_path / "maps", site="General", backbone=tiny_backbone(), tap="0", size=16
+    )
+    maps.write(np.ones((1, *maps.recipe.shape)), patients=["p0"])
+    assert "can be rebuilt" in featmem.audit_trace(maps, patient="p0").summary
+
+
+def test_a_trace_opens_no_feature_and_no_weights(learned, monkeypatch):
+    """They are nearly all of a large memory."""
+    opened, get = [], Snapshot.get
+    monkeypatch.setattr(Snapshot, "get", lambda self, key: opened.append(key) or get(self, key))
+    for target in ({"patient": "p0"}, {"record": 2}, {"model": 2}):
+        featmem.audit_trace(learned, **target)
+    assert "records/patient/c/0" in opened
+    assert not [key for key in opened if "features" in key or key.endswith(("weights", "backbone"))]
