@@ -46,6 +46,9 @@ class Reconstruction:
 NO_IMAGES = Reconstruction(
     reconstruction_meaning="Not measured: it takes the original images, given with --images."
 )
+NO_RECORDS = Reconstruction(
+    reconstruction_meaning="Not measurable: none of these images has a feature in the memory."
+)
 
 
 def thumbnail(picture: Picture) -> Floats:

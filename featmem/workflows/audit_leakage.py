@@ -106,10 +106,11 @@ def _reconstruction(
 ) -> tuple[Reconstruction, Pairs]:
     if not inquiry.sources:
         return reconstruction.NO_IMAGES, []
+    if not contents.records.stored.any():  # A trial memory: decoding every image would find none.
+        return reconstruction.NO_RECORDS, []
     rows, pictures = stored_pictures(contents, inquiry.sources, problems, inquiry.progress)
     if not len(rows):
-        meaning = "Not measurable: none of these images has a feature in the memory."
-        return Reconstruction(reconstruction_meaning=meaning), []
+        return reconstruction.NO_RECORDS, []
     note_read(memory, contents, "audit reconstruction", rows)
     return reconstruction.measure_reconstruction(
         contents.records.features(rows),

@@ -113,7 +113,13 @@ def _choose_images(
         return np.array([one or contents.pseudonyms.file(file) for one, file in named], np.uint64)
 
     everything = frames(inquiry.sources, decode=False)
-    sample = [everything[n].source for n in sampling.whole_patients(patients(everything), most)]
+    sample: list[Source] = []
+    # Labelled images first: among many without a label, too few would be drawn to learn from.
+    has_label = [bool(labeller.facts(f.source, f.header).labels) for f in everything]
+    for wanted in (True, False):
+        group = [f for f, has in zip(everything, has_label, strict=True) if has == wanted]
+        places = sampling.whole_patients(patients(group), most - len(sample))
+        sample += [group[place].source for place in places]
     chosen = list({frame.fingerprint: frame for frame in frames(sample, decode=True)}.values())
     if not chosen:
         raise InputError("None of these files gave a picture. Check the path after --images.")

@@ -4,6 +4,8 @@ from PIL import Image
 
 import featmem
 from featmem.audit import linkage, reconstruction
+from featmem.audit.membership import NO_MODEL
+from featmem.workflows import audit_leakage, audit_taps
 from tests.support import bare_memory, blobs, picture, write_pictures
 
 RATES = ("linkage_top1", "linkage_chance", "reconstruction_match", "membership_auroc")
@@ -110,6 +112,21 @@ def test_without_labels_taps_have_no_accuracy(imaging, tmp_path):
     found = featmem.audit_leakage(imaging, images=images, compare_taps=True)
     assert {tap.accuracy for tap in found.taps} == {None}
     assert "Give --labels" in found.warnings[0]
+
+
+def test_taps_are_compared_on_the_labelled_images_first(imaging, tmp_path, monkeypatch):
+    monkeypatch.setattr(audit_taps, "MOST_IMAGES", 12)
+    monkeypatch.setattr(audit_leakage, "stored_pictures", None)  # An empty memory has none.
+    images = write_pictures(tmp_path / "in", ["rows", "checks"], 5)
+    lines = [f"{file.name},{file.parent.name}" for file in sorted(images.glob("*/*"))]
+    (tmp_path / "sheet.csv").write_text("\n".join(["file,label", *lines]))
+    write_pictures(images, ["columns"], 60)
+    chosen = []
+    monkeypatch.setattr(
+        audit_taps, "_learn", lambda *given: chosen.append(given[3]) or (None, NO_MODEL)
+    )
+    featmem.audit_leakage(imaging, images=images, labels=tmp_path / "sheet.csv", compare_taps=True)
+    assert sorted(map(bool, chosen[0].labels)) == [False] * 2 + [True] * 10
 
 
 def test_options_that_need_each_other(memory, cli):
