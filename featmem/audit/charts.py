@@ -47,7 +47,7 @@ def scatter(points: Floats, groups: Sequence[str], title: str) -> Html:
         _marker(styles.get(groups[place]), *places[place])
         for place in np.random.default_rng(0).permutation(len(groups))
     )
-    frame = tag("rect", width=width, height=height, class_="frame")
+    frame = tag("rect", x=1, y=1, width=width - 2, height=height - 2, class_="frame")
     legend = [*styles.items(), *[(_OTHERS, None)] * (len(counts) > len(named))]
     return _figure(title, (width, height), [frame, tag("g", dots, fill_opacity=0.7)], legend)
 

@@ -15,6 +15,8 @@ MOST_RECORDS = 3000
 LEAST_PATIENTS = 20
 """On each side of a comparison."""
 COMPONENTS = 32
+MOST_EPISODES = 20
+"""Older ones share one part of the sample, or no episode would have enough patients in it."""
 
 _FOLDS = 5
 _MAPS_AT_ONCE = 64
@@ -32,8 +34,15 @@ def sample_rows(contents: Contents) -> Rows:
     """Drawn evenly, so that a small site or episode is not lost among the large ones."""
     records = contents.records
     rows = np.flatnonzero(records.stored)
-    cells = records["episode"][rows].astype(np.int64) << 16 | records["site"][rows]
-    return rows[sampling.evenly(cells, MOST_RECORDS)]
+    episodes = records["episode"][rows].astype(np.int64)
+    episodes[(episodes > 0) & ~np.isin(episodes, compared_episodes(episodes))] = -1
+    return rows[sampling.evenly(episodes << 16 | records["site"][rows], MOST_RECORDS)]
+
+
+def compared_episodes(episodes: NDArray[Any]) -> list[int]:
+    """The newest of those that have an earlier one."""
+    numbers: list[int] = np.unique(episodes[episodes > 0]).tolist()
+    return numbers[1:][-MOST_EPISODES:]
 
 
 def project(contents: Contents, rows: Rows) -> Floats:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from featmem.audit import algebra
 from featmem.audit.algebra import Features, Floats
+from featmem.audit.wording import percent
 
 MOST_RECORDS = 4000
 LEAST_PATIENTS = 5
@@ -54,8 +55,8 @@ def measure_linkage(features: Features, patients: NDArray[Any], *, out_of: int) 
         linkage_records=len(patients),
         linkage_queries=len(queries),
         linkage_meaning=f"Given one record, a key holder finds another of the same patient among "
-        f"{among} in {top1:.1%} of {len(queries):,} tries, where guessing finds {chance:.1%}; "
-        "this is a lower bound on the risk.",
+        f"{among} in {percent(top1)} of {len(queries):,} tries, where guessing finds "
+        f"{percent(chance)}; this is a lower bound on the risk.",
     )
 
 

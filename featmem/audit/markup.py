@@ -6,6 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _EMPTY_ELEMENTS = ("meta", "img")
+_UNBROKEN_ROWS = 8
+"""A table up to this long is printed on one page."""
 
 
 class Html(str):
@@ -35,8 +37,9 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], kinds: str) -
         pairs = zip(cells, kinds, strict=True)
         return tag("tr", (tag(element, cell, class_=kind) for cell, kind in pairs))
 
-    body = tag("tbody", (row("td", cells) for cells in rows))
-    return tag("div", tag("table", tag("thead", row("th", header)), body), class_="table")
+    body = [row("td", cells) for cells in rows]
+    whole = tag("table", tag("thead", row("th", header)), tag("tbody", body))
+    return tag("div", whole, class_="table" if body[_UNBROKEN_ROWS:] else "table short")
 
 
 def facts(pairs: Mapping[str, object]) -> Html:

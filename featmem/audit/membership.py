@@ -61,14 +61,20 @@ def measure_membership(
         )
     truth = is_member[fair, None].astype(np.int8)
     scores = score(places[fair, None], truth, ["member"], patients[fair], intervals=True)
-    is_clear = scores.auroc_interval is not None and scores.auroc_interval[0] > 0.5
-    doubt = "" if is_clear else " and luck alone could explain the difference"
     return Membership(
         membership_auroc=scores.auroc,
         membership_interval=scores.auroc_interval,
         membership_members=members,
         membership_others=others,
         membership_meaning="Shown one record that the model learned from and one that it did not, "
-        f"a key holder tells which is which from its confidence in {scores.auroc:.1%} of cases, "
-        f"where guessing tells 50%{doubt}; this is a lower bound on the risk.",
+        f"a key holder picks the learned one by the model's confidence in {scores.auroc:.1%} of "
+        f"cases, where guessing picks 50%{caveat(scores.auroc_interval)}; this is a lower bound on "
+        "the risk.",
     )
+
+
+def caveat(interval: Interval | None) -> str:
+    """Why an AUROC may not mean what it seems to."""
+    if interval is None or interval[0] <= 0.5 <= interval[1]:
+        return " (luck alone could explain the gap)"
+    return " (picking the other one does better than guessing)" if interval[1] < 0.5 else ""

@@ -115,4 +115,4 @@ def _window_means(pictures: Floats, side: int) -> Floats:
     rows, columns = (length - side + 1 for length in pictures.shape[1:])
     down = reduce(np.add, (pictures[:, shift : shift + rows] for shift in range(side)))
     across = reduce(np.add, (down[:, :, shift : shift + columns] for shift in range(side)))
-    return across / side**2
+    return np.asarray(across / side**2, np.float32)

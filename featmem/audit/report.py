@@ -10,6 +10,7 @@ from featmem.audit.leakage import Risks
 from featmem.audit.lineage import count_distinct
 from featmem.audit.log import LogEntry
 from featmem.audit.markup import Html, facts, join, tag
+from featmem.audit.membership import caveat
 from featmem.audit.reconstruction import Pairs
 from featmem.audit.report_holdings import code
 from featmem.audit.verify import Verification
@@ -88,9 +89,15 @@ def _summary(contents: Contents, found: Findings) -> Html:
     }
     results = "; ".join(
         f"{name} "
-        + ("not measured" if rate is None else f"{percent(rate)} (guessing: {percent(chance)})")
+        + (
+            "not measured"
+            if rate is None
+            else f"{percent(rate)} against {percent(chance)} by chance"
+        )
         for name, (rate, chance) in attacks.items()
     )
+    if risks.membership_auroc is not None:
+        results += caveat(risks.membership_interval)
     notices = list(found.warnings)
     if contents.snapshot.base.head.is_backup:
         notices.append("This is a backup. The live memory may have changed since.")

@@ -51,7 +51,7 @@ def leakage(risks: Risks, pairs: Pairs) -> Html:
 
 def _risk(title: str, rates: tuple[float | None, float | None], meaning: str, how: str) -> Html:
     rate, chance = rates
-    gauge = [tag("strong", NOTHING, class_="none")]
+    gauge = [tag("p", "no figure", class_="none")]
     if rate is not None:
         gauge = [tag("strong", percent(rate)), charts.bar(rate, chance)]
         gauge.append(tag("small", f"guessing: {percent(chance)}"))
@@ -101,7 +101,7 @@ def models(contents: Contents) -> Html:
         waiting,
         remark(
             "Each version is scored on the test records of its time. Forgetting is how far the "
-            "recall of earlier classes lies below its earlier best."
+            "recall of earlier classes lies below its earlier best; it is negative if they gained."
         ),
         charts.lines(list(scored), series, "Scores by model version") if len(scored) > 2 else None,
         _recalls(scored) if scored else None,
@@ -164,7 +164,7 @@ def drifts(contents: Contents, rows: Rows, points: Floats) -> Html:
     if len(present := np.unique(sites).tolist()) > 1:
         names = contents.catalog.sites
         sides += [(f"Site {names[n]}", "the other sites", sites == n, sites != n) for n in present]
-    for n in np.unique(episodes[episodes > 0]).tolist()[1:][-LISTED:]:
+    for n in drift.compared_episodes(episodes):
         earlier = (episodes > 0) & (episodes < n)
         sides.append((f"Episode {n}", "earlier episodes", episodes == n, earlier))
     if episodes.any() and not episodes.all():
@@ -178,12 +178,13 @@ def drifts(contents: Contents, rows: Rows, points: Floats) -> Html:
         lines.append([name, against, found.patients, found.others, decimal(found.auroc, 2), gauge])
     return join(
         table(
-            ["Records of", "Against", "Patients", "Other patients", "AUROC", ""], lines, "ttnnnb"
+            ["Records of", "Against", "Patients", "Other patients", "AUROC", ""], lines, "twnnnb"
         ),
         remark(
             "How well a linear classifier tells the two sides apart within the classes that both "
             "have, on patients that it has not seen. Near 0.5 they look alike. Near 1 the scanner, "
             "protocol or population differs, and scores may not carry over. Each side needs "
-            f"{drift.LEAST_PATIENTS} patients in the sample."
+            f"{drift.LEAST_PATIENTS} patients in the sample. At most the "
+            f"{drift.MOST_EPISODES} newest episodes are compared."
         ),
     )

@@ -8,7 +8,9 @@ def counted(count: int, noun: str) -> str:
 
 
 def percent(rate: float | None) -> str:
-    return NOTHING if rate is None else f"{rate:.1%}"
+    if rate is None:
+        return NOTHING
+    return f"{rate:.2%}" if 0 < rate < 0.001 else f"{rate:.1%}"  # A small chance is not 0.0%.
 
 
 def decimal(value: float | None, places: int = 3) -> str:

@@ -10,6 +10,7 @@ from featmem.audit.linkage import measure_linkage
 from featmem.audit.membership import measure_membership, sureness
 from featmem.audit.reconstruction import SIDE, measure_reconstruction, ssim
 from featmem.audit.report_measures import forgetting_by_step
+from featmem.audit.wording import percent
 from featmem.learn.metrics import score
 
 PAIRS = np.arange(300) // 2
@@ -98,6 +99,8 @@ def test_an_easy_class_among_the_members_is_not_taken_for_a_leak():
     leaking = measure_membership(sure + 2 * is_member, is_member, is_easy, patients)
     assert leaking.membership_interval[0] > 0.65
     assert "luck alone" not in leaking.membership_meaning
+    reverse = measure_membership(sure - 2 * is_member, is_member, is_easy, patients)
+    assert "picking the other one" in reverse.membership_meaning
     assert measure_membership(sure, is_member, is_member, patients).membership_auroc is None
 
 
@@ -134,3 +137,7 @@ def test_forgetting_is_each_steps_drop_from_the_best_earlier_recall():
     scores = score(np.eye(2), np.arange(2), ["a", "b"])
     history = [replace(scores, recall={"a": rate, "b": rate}) for rate in (0.8, 0.9, 0.6, 0.7)]
     assert forgetting_by_step(history) == pytest.approx([0, -0.1, 0.3, 0.2])
+
+
+def test_a_small_chance_is_not_spelled_as_none():
+    assert [percent(rate) for rate in (0, 1 / 3999, 0.003)] == ["0.0%", "0.03%", "0.3%"]

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import featmem
-from featmem.audit import reconstruction, report_holdings
+from featmem.audit import drift, reconstruction, report_holdings
 from featmem.memory.memory import changing, viewing
 from featmem.vault.holders import PrivateKeys
 from featmem.vault.log import Event
@@ -73,12 +73,39 @@ def test_a_shifted_site_shows_as_drift(memory, tmp_path):
     assert "By site" in page.texts
 
 
+def test_drift_stays_measurable_after_many_episodes(memory, tmp_path, monkeypatch):
+    monkeypatch.setattr(drift, "MOST_RECORDS", 90)
+    monkeypatch.setattr(drift, "MOST_EPISODES", 2)
+    features = blobs(["cat"], 300)[0]
+    features[270:] += 4
+    memory.write(features, labels=["cat"] * 300)
+    with changing(memory) as changes:
+        changes.records.assign(changes.writer, "episode", np.arange(300), np.arange(300) // 30 + 1)
+        changes.commit(Event("write"))
+    page = page_of(memory, tmp_path)
+    assert page.after("Episode 10", 4) == ["earlier episodes", "30", "60", "1.00"]
+    assert "Episode 8" not in page.texts
+    assert any("2 newest episodes" in text for text in page.texts)
+
+
+def test_the_summary_says_if_luck_could_explain_membership(memory, tmp_path):
+    features, labels = blobs(["cat", "dog"], 10)
+    for split in ("train", "test"):
+        memory.write(
+            features, labels=labels, split=split, patients=[f"{split}{n}" for n in range(20)]
+        )
+    featmem.update(memory, epochs=1)
+    summary = page_of(memory, tmp_path).after("Attacks by a key holder, as lower bounds:")[0]
+    assert "50.0% against 50.0% by chance (luck alone" in summary
+
+
 def test_long_lists_are_cut_and_say_so(memory, tmp_path):
     features, labels = blobs([f"class {number}" for number in range(60)], 1)
     memory.write(features, labels=labels)
     page = page_of(memory, tmp_path)
     assert f"These are the {report_holdings.LISTED} largest of 60. " in page.texts
     assert "all others" in page.texts
+    assert {("class", "table"), ("class", "table short")} <= set(page.attributes)
 
 
 def test_no_identifier_is_shown_and_pictures_only_on_request(imaging, tmp_path, monkeypatch):
@@ -129,6 +156,7 @@ def test_names_stay_text_in_the_report_in_csv_and_in_the_terminal(tmp_path, cli)
 
     shown = cli("audit", "trace", "--patient", "p", "--out", "trace.csv").out
     assert all(name in shown for name in [*names[:4], site])
+    assert holder in cli("audit", "log", "--holder", "nobody", code=1).err
     assert not {"\x1b", "\u202e"} & set(shown + page.source)
     with (tmp_path / "trace.csv").open(encoding="utf-8", newline="") as file:
         rows = list(csv.DictReader(file))
