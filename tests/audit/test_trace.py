@@ -162,3 +162,11 @@ def test_a_trace_opens_no_feature_and_no_weights(learned, monkeypatch):
         featmem.audit_trace(learned, **target)
     assert "records/patient/c/0" in opened
     assert not [key for key in opened if "features" in key or key.endswith(("weights", "backbone"))]
+
+
+def test_an_output_replaces_an_earlier_one_but_no_image(learned, tmp_path):
+    Image.fromarray(picture("rows", 0)).save(tmp_path / "scan.png")
+    with pytest.raises(featmem.UsageError, match="may be an image"):
+        featmem.audit_trace(learned, record=1, out=tmp_path / "scan.png")
+    for _ in range(2):
+        featmem.audit_trace(learned, record=1, out=tmp_path / "trace.csv")
