@@ -125,9 +125,12 @@ def erase_again(changes: Changes, erasures: list[Json], *, blocking: list[Json])
     return len(rows)
 
 
+def erased_ids(erasures: list[Json]) -> id_sets.Ids:
+    return id_sets.union(*(id_sets.from_ranges(signed["records"]) for signed in erasures))
+
+
 def _rows_of(contents: Contents, erasures: list[Json]) -> Rows:
-    ranges = [span for signed in erasures for span in signed["records"]]
-    return contents.records.where("id", id_sets.from_ranges(ranges))
+    return contents.records.where("id", erased_ids(erasures))
 
 
 def _rows_of_blocked_patients(contents: Contents) -> Rows:

@@ -20,16 +20,27 @@ from featmem.vault.vault import Vault
 from featmem.vault.witness import Sighting
 
 
-def write_backup(vault: Vault, snapshot: Snapshot, folder: Path, keyrings: Path | None) -> int:
-    """Bring `folder` to this snapshot, and return how many objects had to be copied."""
-    keyrings = keyrings or folder / "keys"
+def check_backup_folders(vault: Vault, folder: Path, given_keyrings: Path | None) -> Path:
+    """Refuse folders that a backup must not go to, and return the one for its keyring."""
+    keyrings = given_keyrings or folder / "keys"
     for place in (folder, keyrings):
         if place.resolve().is_relative_to(vault.folder.resolve()):
             raise InputError(f"{place} is inside the memory. Name a folder on another disk.")
     with disk.explained(f"write the backup to {folder}"):
         _check_destination(folder, vault.memory_id, backup=True)
-        apart = keyrings.resolve() != (folder / "keys").resolve()
-        _check_keyrings(keyrings, vault.memory_id, apart=apart)
+        _check_keyrings(keyrings, vault.memory_id, apart=_is_apart(folder, keyrings))
+        # One forgotten option would put the keyring, for good, on storage that cannot forget.
+        if not given_keyrings and (folder / "HEAD").exists() and not any(keyrings.glob("*")):
+            raise InputError(
+                f"The backup {folder} is kept apart from its keyring. Give the keyring's folder "
+                f"with --keyring; `--keyring {keyrings}` keeps the two together from now on."
+            )
+    return keyrings
+
+
+def write_backup(vault: Vault, snapshot: Snapshot, folder: Path, keyrings: Path) -> int:
+    """Bring checked folders to this snapshot, and return how many objects had to be copied."""
+    with disk.explained(f"write the backup to {folder}"):
         disk.make_folder(folder)
         with Locks(folder).writing():
             copied = _copy_objects(snapshot, folder)
@@ -38,8 +49,9 @@ def write_backup(vault: Vault, snapshot: Snapshot, folder: Path, keyrings: Path 
             head = base.head.as_backup(vault.keys)
             head.save(folder)
             # What was erased since the last backup leaves this one too.
-            if apart:
-                sweep.remove_keyrings(list(_keyring_owners(keyrings)), head.keyring_name)
+            if _is_apart(folder, keyrings):
+                unfinished = keyrings.glob(f"{HASH_GLOB}.*{disk.TEMPORARY_SUFFIX}")
+                sweep.remove_keyrings([*_keyring_owners(keyrings), *unfinished], head.keyring_name)
                 sweep.remove_keyrings(list(_keyring_owners(folder / "keys")), None)
             sweep.sweep(Snapshot(folder, Commit(head, base.keyring, base.root, base.root_key)))
     return copied
@@ -114,6 +126,10 @@ def _check_destination(folder: Path, memory: str, *, backup: bool) -> None:
     if not ours:
         wanted = "a backup of this memory" if backup else "the memory that this backup is of"
         raise InputError(f"{folder} is neither empty nor {wanted}. Name a new folder.")
+
+
+def _is_apart(folder: Path, keyrings: Path) -> bool:
+    return keyrings.resolve() != (folder / "keys").resolve()
 
 
 def _check_keyrings(keyrings: Path, memory: str, *, apart: bool) -> None:

@@ -20,6 +20,14 @@ UNFINISHED = "UNFINISHED"
 """Marks a folder that awaits its first HEAD, to tell an interrupted start from a lost HEAD."""
 
 
+class NoMemoryError(InputError):
+    def __init__(self, folder: Path) -> None:
+        super().__init__(
+            f"There is no memory at {folder}. Make one with `featmem init --site NAME`, "
+            "or name yours with --memory."
+        )
+
+
 @dataclass(frozen=True, repr=False)
 class Root:
     secret: str
@@ -76,10 +84,7 @@ class Head:
         except (FileNotFoundError, NotADirectoryError):
             if (folder / "objects").is_dir() and not (folder / UNFINISHED).exists():
                 raise DamagedFileError("HEAD", "is missing") from None
-            raise InputError(
-                f"There is no memory at {folder}. Make one with `featmem init --site NAME`, "
-                "or name yours with --memory."
-            ) from None
+            raise NoMemoryError(folder) from None
         # The checksum comes first, so that a flipped bit is never taken for a newer format.
         line = data.partition(b"\n")[0]
         try:

@@ -8,7 +8,7 @@ from typing import Self
 
 from featmem.errors import BusyError, DamagedError, FeatmemError, InputError, WrongKeyError
 from featmem.vault import disk, sweep
-from featmem.vault.damage import DamagedFileError
+from featmem.vault.damage import MISSING, DamagedFileError
 from featmem.vault.head import UNFINISHED, Head, Root
 from featmem.vault.holders import PrivateKeys, first_list, memory_id
 from featmem.vault.identity import Identity, Passphrase
@@ -140,9 +140,14 @@ def load_keyring(folder: Path, keyring_folder: Path) -> tuple[Head, Keyring]:
         head = Head.load(folder)
         try:
             keyring = Keyring.load(keyring_folder, head.keyring_name)
-        except DamagedFileError:
+        except DamagedFileError as error:
             if Head.load(folder) != head:
                 continue  # A key change came between the two reads.
+            if keyring_folder != folder / "keys" and error.problem == MISSING:
+                raise WrongKeyError(
+                    f"The keyring of the backup {folder} is not in {keyring_folder}. Check "
+                    "--keyring. If a later backup has replaced the keyring there, restore that one."
+                ) from None
             if head.is_backup and not any(keyring_folder.glob("*")):
                 raise WrongKeyError(
                     f"The backup {folder} is kept apart from its keyring. "

@@ -2,19 +2,27 @@
 
 import json
 import os
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from featmem.errors import DamagedError, InputError
-from featmem.memory import erasure
+from featmem.memory import erasure, id_sets
 from featmem.memory.contents import Changes, Contents
 from featmem.memory.memory import Memory, PathLike, note_read, vault_of, viewing
-from featmem.vault.backup import newest_sighting, prepare_to_restore, restoring, write_backup
+from featmem.vault.backup import (
+    check_backup_folders,
+    newest_sighting,
+    prepare_to_restore,
+    restoring,
+    write_backup,
+)
+from featmem.vault.damage import DamagedFileError
 from featmem.vault.disk import explained
+from featmem.vault.head import NoMemoryError
 from featmem.vault.identity import Identity, Passphrase, find_home
 from featmem.vault.log import Event
 from featmem.vault.sealing import Json
@@ -65,11 +73,12 @@ def backup(memory: Memory, folder: PathLike, *, keyring: PathLike | None = None)
 
     Writers may run meanwhile. With `keyring`, the keyring goes to that folder instead.
     """
+    vault, folder = vault_of(memory), _absolute(folder)
+    keyrings = check_backup_folders(vault, folder, None if keyring is None else _absolute(keyring))
     with viewing(memory) as contents:
         snapshot = contents.snapshot
         note_read(memory, contents, "backup", np.flatnonzero(contents.records.stored))
-        keyrings = None if keyring is None else _absolute(keyring)
-        copied = write_backup(vault_of(memory), snapshot, _absolute(folder), keyrings)
+        copied = write_backup(vault, snapshot, folder, keyrings)
         return BackupResult(snapshot.root.sequence, len(snapshot.refs()), copied)
 
 
@@ -91,13 +100,16 @@ def restore(
     They are known from this machine's witness and from `receipts`. With neither, or with one
     missing, it takes `without_erasures` to go on: erased patients may then come back.
     """
-    source = Vault.open(_absolute(folder), Identity(find_home(home)), passphrase)
+    if relearn:
+        lessons.check_device(device)
+    with _reading_backup(folder):
+        source = Vault.open(_absolute(folder), Identity(find_home(home)), passphrase)
     if keyring is not None:
         source.keyring_folder = _absolute(keyring)
     live = Vault(_absolute(path), source.identity, source.keys, source.memory_id)
     files = [receipts] if isinstance(receipts, str | os.PathLike) else receipts
     given = [_read_receipt(_absolute(file), source.memory_id) for file in files]
-    with source.snapshot() as snapshot:
+    with _reading_backup(folder), source.snapshot() as snapshot:
         if not snapshot.base.head.is_backup:
             raise InputError(f"{folder} is not a backup. Name a folder that `backup` wrote.")
         since = _since_backup(Contents(snapshot), newest_sighting(live), given)
@@ -123,6 +135,22 @@ def restore(
                 records=int(contents.records.stored.sum()),
                 model=max(contents.models.numbers(), default=None),
             )
+
+
+@contextmanager
+def _reading_backup(folder: PathLike) -> Iterator[None]:
+    """The vault's own messages would blame the memory, and advise a restore or `init`."""
+    try:
+        yield
+    except NoMemoryError:
+        raise InputError(
+            f"There is no backup at {folder}. Name a folder that `featmem backup` finished writing."
+        ) from None
+    except DamagedFileError as error:
+        raise DamagedError(
+            f"The backup {folder} is damaged: {error.file} {error.problem}. Nothing was restored. "
+            "Use another backup."
+        ) from None
 
 
 def _absolute(path: PathLike) -> Path:
@@ -197,5 +225,8 @@ def _commit_restored(changes: Changes, since: _Since) -> int:
         last = max(counters[series] for counters in known)
         setattr(changes.counters, series, last + jumps.get(series, 0))
     counts = {"erasures": len(since.erasures), "erased": erased}
-    changes.commit(Event("restore", counts | {"witnessed": seen.sequence if seen else 0}))
+    counts["witnessed"] = seen.sequence if seen else 0
+    # The erasures' own entries are lost with the later commits, so this one names their records.
+    ranges = id_sets.to_ranges(erasure.erased_ids(since.erasures))
+    changes.commit(Event("restore", counts, ranges))
     return erased

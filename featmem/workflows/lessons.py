@@ -15,7 +15,7 @@ from featmem.memory.arrays import Rows
 from featmem.memory.contents import Changes
 from featmem.memory.memory import Memory, changing, vault_of, viewing
 from featmem.memory.models import Version
-from featmem.memory.records import State
+from featmem.memory.records import TRAIN, State
 from featmem.vault.log import Event, now
 from featmem.workflows.episodes import UnlearnableError, training_episode
 from featmem.workflows.progress import Progress
@@ -95,6 +95,14 @@ def relearn(memory: Memory, device: str | None, progress: Progress) -> list[int]
     return learned
 
 
+def check_device(device: str | None) -> None:
+    """Comes before a change that relearning follows, so that a slip changes nothing."""
+    if device is not None:
+        from featmem.extract.devices import choose_device
+
+        choose_device(device)
+
+
 def _is_due(memory: Memory) -> bool:
     with viewing(memory) as contents:
         unscored = any(version.scores is None for version in contents.models.versions())
@@ -111,11 +119,21 @@ def _score_again(changes: Changes, loader: ModelLoader) -> int:
     return len(unscored)
 
 
+def _stands_for_all(changes: Changes, version: Version) -> bool:
+    """Whether nothing that came after it is left. It then knows more than the kept records do."""
+    records = changes.records
+    later = (records["episode"] > version.episode) & (records["split"] == TRAIN)
+    return not later.any() and not any(step["revision"] for step in changes.learning.relearn)
+
+
 def _next_lesson(changes: Changes) -> Lesson | None:
     """Take deleted versions off the list until one can be learned. The others join it."""
     due, parent = changes.learning.relearn, changes.models.newest()
     after = parent.episode if parent else 0
     if due and (changes.records["state"] == State.DROPPED).any():
+        if parent and _stands_for_all(changes, parent):
+            due.clear()
+            return None
         # Earlier episodes cannot be replayed without their features: one version stands for all.
         last = due[-1]
         due[:] = [{**last, "revision": True, "settings": {**last["settings"], "compact": False}}]

@@ -106,6 +106,39 @@ def test_a_keyring_kept_apart(memory, saved, tmp_path):
     assert featmem.restore(saved, memory.path, keyring=stick).records == 12
 
 
+def test_a_keyring_kept_apart_stays_apart_unless_asked(memory, tmp_path):
+    saved, stick = tmp_path / "backup", tmp_path / "stick"
+    featmem.backup(memory, saved, keyring=stick)
+    with pytest.raises(featmem.InputError, match="kept apart"):
+        featmem.backup(memory, saved)
+    featmem.rotate_keys(memory)
+    assert len(log_of(memory)[-1]["reads"]) == 1, "A refused backup reads nothing."
+    featmem.backup(memory, saved, keyring=saved / "keys")
+    assert featmem.backup(memory, saved).copied == 0
+
+
+def test_no_old_keyring_outlives_a_later_backup(memory, tmp_path):
+    stick = tmp_path / "stick"
+    featmem.backup(memory, tmp_path / "old", keyring=stick)
+    (keyring,) = files_of(stick)
+    shutil.copy(keyring, f"{keyring}.0123abcd.tmp")  # As a crash leaves it.
+    memory.erase(patient="p0")
+    featmem.backup(memory, tmp_path / "new", keyring=stick)
+    assert len(files_of(stick)) == 1
+    with pytest.raises(featmem.WrongKeyError, match="a later backup has replaced the keyring"):
+        featmem.restore(tmp_path / "old", memory.path, keyring=stick)
+
+
+def test_a_slip_in_restore_changes_nothing(memory, saved, tmp_path):
+    admit(memory, [9])
+    before = state_of(memory)
+    with pytest.raises(featmem.InputError, match="no backup at"):
+        featmem.restore(tmp_path / "nowhere", memory.path)
+    with pytest.raises(featmem.UsageError, match="no device"):
+        featmem.restore(saved, memory.path, device="abacus")
+    assert state_of(memory) == before
+
+
 def test_neither_direction_overwrites_anything_else(memory, saved, tmp_path):
     other = bare_memory(tmp_path / "other")
     (documents := tmp_path / "documents").mkdir()
@@ -142,6 +175,7 @@ def test_restore_erases_again_and_reuses_no_number(memory, tmp_path):
     assert (result.records, result.model) == (10, 3)
     assert weights_of(memory) == unlearned
     assert [entry["action"] for entry in log_of(memory)[-2:]] == ["restore", "relearn"]
+    assert log_of(memory)[-2]["records"] == [[3, 4]]
     assert featmem.audit_verify(memory).ok
     assert not garbage_in(memory)
     assert admit(memory, [9]).min() > lost_ids.max()
@@ -179,7 +213,7 @@ def test_a_damaged_backup_leaves_the_memory_as_it_was(memory, saved):
     admit(memory, [9])
     before = state_of(memory)
     flip(object_file(featmem.open(saved), "records/features/c/0/0"))
-    with pytest.raises(featmem.DamagedError):
+    with pytest.raises(featmem.DamagedError, match=r"The backup .* Use another"):
         featmem.restore(saved, memory.path)
     assert state_of(memory) == before
 
