@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from featmem.errors import UsageError
+from featmem.errors import DamagedError, UsageError
 from featmem.labels import LabelLike
 from featmem.memory import erasure, id_sets, reading, writing
 from featmem.memory.arrays import Rows
@@ -19,6 +19,7 @@ from featmem.memory.erasure import Erasure
 from featmem.memory.reading import Batch
 from featmem.memory.selection import Target
 from featmem.recipe import Recipe
+from featmem.vault.damage import DamagedFileError
 from featmem.vault.identity import Identity, Passphrase, find_home
 from featmem.vault.log import Event
 from featmem.vault.vault import Vault
@@ -120,7 +121,13 @@ def open(
     needs it again as `backbone` before it can read images.
     """
     folder = Path(path).expanduser().absolute()
-    return Memory(Vault.open(folder, Identity(find_home(home)), passphrase), backbone)
+    try:
+        return Memory(Vault.open(folder, Identity(find_home(home)), passphrase), backbone)
+    except DamagedFileError as error:  # Its own advice, `audit verify`, would end right here too.
+        raise DamagedError(
+            f"The memory is damaged: {error.file} {error.problem}, and no record can be read "
+            "without it. `featmem restore` brings back a backup."
+        ) from None
 
 
 def vault_of(memory: Memory) -> Vault:

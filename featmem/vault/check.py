@@ -1,12 +1,13 @@
 """Reading every byte of a commit: each object, each signature and each link of the log."""
 
+import errno
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from featmem.vault.damage import MISSING, DamagedFileError
 from featmem.vault.log import BrokenLogError, checked, entry_hash
 from featmem.vault.manifest import Manifest
-from featmem.vault.objects import Ref
+from featmem.vault.objects import Ref, file_of
 from featmem.vault.sealing import Json
 from featmem.vault.snapshot import Snapshot, kind_of, state_digest
 
@@ -52,9 +53,13 @@ def checked_log(snapshot: Snapshot) -> list[Json]:
 
 def _check(snapshot: Snapshot, key: str, ref: Ref) -> Fault | None:
     try:
-        snapshot.fetch(kind_of(key), ref)
         snapshot.objects.ciphertext(ref)
+        snapshot.fetch(kind_of(key), ref)
     except DamagedFileError as error:
         snapshot.check_is_damage(error)
         return Fault(error.file, error.problem, key)
+    except OSError as error:
+        if error.errno != errno.EIO:  # A bad sector is damage; a missing permission is not.
+            raise
+        return Fault(file_of(ref.hash), "cannot be read from the disk", key)
     return None

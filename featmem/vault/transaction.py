@@ -5,7 +5,7 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-from featmem.errors import BusyError, StorageError
+from featmem.errors import BusyError, DamagedError, StorageError
 from featmem.vault import disk, sweep
 from featmem.vault.head import Head, stored_head
 from featmem.vault.holders import PrivateKeys, next_list
@@ -18,6 +18,8 @@ from featmem.vault.snapshot import Commit, Snapshot, kind_of, state_digest
 from featmem.vault.threads import in_threads
 from featmem.vault.witness import Witness
 from featmem.version import VERSION
+
+_UNTIDY = "The change is committed, but tidying up after it failed"
 
 
 class Transaction(Snapshot):
@@ -90,9 +92,13 @@ class Transaction(Snapshot):
                 stub.path.unlink(missing_ok=True)
         except OSError as error:
             raise StorageError(
-                f"The change is committed, but tidying up after it failed: {error.strerror}. "
+                f"{_UNTIDY}: {error.strerror}. "
                 "Check the free space and the permissions; the next write finishes the job."
             ) from None
+        except StorageError as error:
+            raise StorageError(f"{_UNTIDY}. {error}") from None
+        except DamagedError as error:
+            raise DamagedError(f"{_UNTIDY}. {error}") from None
 
     def _check_undisturbed(self) -> None:
         """Someone who takes the lock's file for stale and deletes it lets a second writer in."""

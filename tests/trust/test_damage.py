@@ -1,11 +1,13 @@
 """Every file, harmed in every way, is exit code 4; and no call hands out wrong data meanwhile."""
 
+import errno
 import random
 
 import pytest
 
 import featmem
 from featmem.memory.memory import vault_of
+from tests.trust.faults import Failure, watching
 from tests.trust.helpers import (
     WHOLE_SWEEP,
     admit,
@@ -121,6 +123,34 @@ def test_verify_names_the_file_and_the_records(small_chunks, memory):
     assert next(batches).ids.tolist() == [1, 2, 3, 4]
     with pytest.raises(featmem.DamagedError, match=chunk.name):
         next(batches)
+
+
+def test_verify_counts_a_bad_sector_as_damage_and_a_missing_permission_not(memory):
+    chunk = object_file(memory, "records/features/c/0/0")
+    with watching(chunk, Failure(errno.EIO, at=1)):
+        (damage,) = featmem.audit_verify(memory).damage
+    assert (damage.problem, damage.records) == ("cannot be read from the disk", [[1, 12]])
+    with watching(chunk, Failure(errno.EACCES, at=1)), pytest.raises(featmem.StorageError):
+        featmem.audit_verify(memory)
+
+
+def test_damage_that_stops_verify_does_not_advise_it(memory):
+    flip(object_file(memory, "about"))
+    with pytest.raises(featmem.DamagedError, match="featmem restore") as refusal:
+        featmem.open(memory.path)
+    assert "audit verify" not in str(refusal.value)
+
+
+def test_damage_found_after_an_erasure_says_that_it_is_committed(small_chunks, memory):
+    for patient in range(10, 18):
+        admit(memory, [patient])
+    with vault_of(memory).snapshot() as snapshot:
+        page = snapshot.root.log[0][1]
+    flip(memory.path / "objects" / page[:2] / page)
+    with pytest.raises(featmem.DamagedError, match="is committed"):
+        memory.erase(patient="p0")
+    assert ids_in(memory)[0] == 3
+    assert len(files_of(memory.path / "keys")) == 1
 
 
 def test_a_lost_note_is_reported_until_the_log_has_counted_it(memory):
