@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import featmem
-from featmem.errors import FeatmemError, UsageError
+from featmem.errors import InputError, UsageError
 
 from .commands import command, group
 from .invocation import Invocation, first_line, has_terminal
 from .options import Device, NoRelearn, flag, option
-from .terminal import count_of, note, progress_bar, say
+from .terminal import count_of, note, progress_bar, say, warn
 
 if TYPE_CHECKING:
     from featmem import Erasure
@@ -40,13 +40,12 @@ def erase(
     device: Device = None,
 ) -> None:
     """Erase records and every model that they shaped, then relearn."""
-    from featmem.workflows.erase import relearn_after
-    from featmem.workflows.tables import check_output
+    from featmem.workflows.erase import classes_known, erase_as_shown, relearn_after
+    from featmem.workflows.lessons import check_device
 
     if receipt:
-        check_output(receipt)
-        if receipt.exists():
-            raise UsageError(f"{receipt} exists, and may be another receipt. Name a new file.")
+        _check_receipt_file(receipt)
+    check_device(device)
     with call.open() as memory:
         target: dict[str, Any] = {"patient": _patient_id(patient, patient_file), "issuer": issuer}
         target |= {"file": file, "site": site, "episode": episode, "all": everything}
@@ -55,7 +54,8 @@ def erase(
             call.finish(plan, lambda: say(f"Would erase {_extent(plan)}.{_caveat(plan)}"))
         note(f"This erases {_extent(plan)}.{_caveat(plan)}")
         call.confirm("Erase for good?")
-        result = featmem.erase(memory, block=not no_block, relearn=False, **target)
+        classes = classes_known(memory)
+        result = erase_as_shown(memory, plan, block=not no_block, **target)
         # The receipt comes before relearning, which takes long and may be interrupted.
         signed = json.dumps(result.receipt)
         if not call.as_json:
@@ -67,11 +67,15 @@ def erase(
             if not no_relearn:
                 with progress_bar() as progress:
                     result = relearn_after(memory, result, device, progress)
-        except (FeatmemError, KeyboardInterrupt):
+            lost = classes - classes_known(memory)
+        except BaseException:
             note("The erasure itself is complete. `featmem update` does what is left to relearn.")
             if call.as_json:
                 note(f"Receipt: {signed}")
             raise
+    if lost > 0 and result.model is not None:
+        # Not by name: that would put the patient's diagnosis beside their erasure.
+        warn([f"The model in use now knows {classes - lost:,} classes, not {classes:,}."])
 
     def summarise() -> None:
         say("No model is left." if result.model is None else f"The model is now {result.model}.")
@@ -86,8 +90,19 @@ def _patient_id(given: str | None, file: Path | None) -> str | None:
     if file and given is not None:
         raise UsageError("Give only one of --patient and --patient-file.")
     if given == "-":
-        return getpass("Patient id (not shown): ") if has_terminal() else sys.stdin.readline()
+        return getpass("Patient id (not shown): ") if has_terminal() else _piped_id()
     return first_line(file) if file else given
+
+
+def _piped_id() -> str:
+    """Taking just the first of several ids would leave the others in the memory, unnoticed."""
+    try:
+        lines = (sys.stdin.read() if sys.stdin else "").removeprefix("\ufeff").strip().splitlines()
+    except UnicodeError:
+        raise InputError("The input is not text in this system's encoding. Use UTF-8.") from None
+    if len(lines) != 1:
+        raise InputError("The input must hold exactly one patient id. Give one id for each run.")
+    return lines[0]
 
 
 def _extent(erasure: "Erasure") -> str:
@@ -103,13 +118,25 @@ def _caveat(erasure: "Erasure") -> str:
     if erasure.exact or not erasure.models:
         return ""
     return (
-        " --keep has destroyed features, so one new version is learned from the kept records and "
-        "the untouched statistics. It may be a little less accurate."
+        " --keep has destroyed features, so a new version can be learned only from the kept "
+        "records and the untouched statistics. It may be less accurate."
     )
 
 
-def _save(signed: str, path: Path) -> None:
-    from featmem.vault.disk import explained
+def _check_receipt_file(path: Path) -> None:
+    from featmem.vault import disk
+    from featmem.workflows.tables import check_output
 
-    with explained(f"write the receipt to {path}"):
-        path.write_text(signed + "\n", encoding="utf-8")
+    with disk.explained(f"write the receipt to {path}"):
+        check_output(path)
+        if path.exists():
+            raise UsageError(f"{path} exists, and may be another receipt. Name a new file.")
+        path.touch(exist_ok=False)  # Only trying shows that it can be written.
+        path.unlink()
+
+
+def _save(signed: str, path: Path) -> None:
+    from featmem.vault import disk
+
+    with disk.explained(f"write the receipt to {path}"):
+        disk.replace(path, f"{signed}\n".encode())

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Annotated
 
 import featmem
+from featmem.errors import UsageError
 
 from .commands import command, group
 from .invocation import Invocation, as_fields, ask_passphrase, first_line
@@ -104,6 +105,9 @@ def passwd(
 ) -> None:
     """Change your identity's passphrase."""
     from featmem.workflows.identity import change_passphrase
+
+    if no_passphrase and new_passphrase_file:
+        raise UsageError("Give only one of --new-passphrase-file and --no-passphrase.")
 
     def new() -> str:
         return first_line(new_passphrase_file) if new_passphrase_file else ask_passphrase(new=True)

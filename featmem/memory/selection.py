@@ -1,6 +1,6 @@
 """Finding the records of a patient, a file, a site or an episode."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from numbers import Integral
 
@@ -10,6 +10,11 @@ from featmem.errors import InputError, UsageError
 from featmem.memory.arrays import Rows
 from featmem.memory.contents import Contents
 from featmem.memory.pseudonyms import normal_id
+
+_AFTER_ERASURE = (
+    "`featmem audit log --action erase` lists the erasures, and `featmem update` finishes one "
+    "that was interrupted."
+)
 
 
 @dataclass(frozen=True, repr=False)
@@ -65,6 +70,8 @@ def select_patient(contents: Contents, patient_id: str, issuer: str | None) -> S
     candidates = {contents.pseudonyms.patient(name, patient_id): name for name in issuers}
     rows = contents.records.where("patient", list(candidates))
     found = np.unique(contents.records.take("patient", rows)).tolist()
+    if not found and _is_blocked(contents, candidates):
+        raise InputError(f"No record has that patient id: the patient was erased. {_AFTER_ERASURE}")
     if not normal_id(patient_id) or not found:
         raise InputError(
             "No record has that patient id. Check its spelling, letter case and leading zeros, and "
@@ -83,11 +90,17 @@ def select_file(contents: Contents, content: FileContent) -> Selection:
     if not len(rows):
         pictures = [contents.pseudonyms.picture(mark) for mark in content.fingerprints()]
         rows = contents.records.where("picture", pictures)
+    if not len(rows) and _is_blocked(contents, [file]):
+        raise InputError(f"No record came from that file: it was erased. {_AFTER_ERASURE}")
     if not len(rows):
         raise InputError(
             "No record came from that file, or shows its picture. Check the path, or use --patient."
         )
     return Selection(rows, (file, *content_digests(contents, rows)))
+
+
+def _is_blocked(contents: Contents, digests: Iterable[int]) -> bool:
+    return not set(contents.erasures.blocked).isdisjoint(map(contents.pseudonyms.blocked, digests))
 
 
 def site_number(contents: Contents, site: str) -> int:

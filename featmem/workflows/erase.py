@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from featmem.errors import InputError, UsageError
 from featmem.memory import erasure
@@ -38,14 +39,30 @@ def erase(
     if dry_run:
         with viewing(memory) as contents:
             return erasure.foresee(contents, target.select(contents).rows)
-    if relearn and device is not None:
-        from featmem.extract.devices import choose_device
-
-        choose_device(device)  # An error after the erasure would cost the caller its receipt.
+    if relearn:
+        lessons.check_device(device)
     with vault_of(memory).writing():
         with changing(memory) as changes:
             erased = erasure.erase(changes, target.select(changes), block=block)
         return relearn_after(memory, erased, device, progress) if relearn else erased
+
+
+def erase_as_shown(memory: Memory, shown: Erasure, *, block: bool, **target: Any) -> Erasure:
+    """Erase, without relearning, unless more has come since the dry run that a person confirmed."""
+    with vault_of(memory).writing():
+        if erase(memory, dry_run=True, **target).erased > shown.erased:
+            raise InputError(
+                "More such records were stored meanwhile, so nothing was erased. "
+                "Run the command again to see what would go now."
+            )
+        return erase(memory, block=block, relearn=False, **target)
+
+
+def classes_known(memory: Memory) -> int:
+    """How many classes the newest model tells apart."""
+    with viewing(memory) as contents:
+        newest = contents.models.newest()
+        return len(newest.classes) if newest else 0
 
 
 def relearn_after(

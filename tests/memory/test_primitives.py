@@ -144,6 +144,8 @@ def test_a_bad_erasure_removes_nothing(memory):
 def test_an_erased_patient_is_blocked_until_they_consent_again(memory):
     memory.erase(patient="p0")
     memory.erase(patient="p1", block=False)
+    with pytest.raises(featmem.InputError, match="the patient was erased"):
+        memory.erase(patient="p0")
     with pytest.raises(featmem.InputError, match="unblock=True"):
         admit(memory, [1, 0])
     assert admit(memory, [1]).tolist() == [13, 14]

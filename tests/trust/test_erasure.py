@@ -146,6 +146,16 @@ def test_unlearning_is_exact_where_episodes_fall_away(empty, tmp_path, episodes,
     assert weights_of(empty) == weights_of(never)
 
 
+@pytest.mark.parametrize("learner", LEARNERS)
+def test_the_order_of_arrival_does_not_shape_the_model(empty, tmp_path, learner):
+    backwards = twin(empty, tmp_path / "backwards")
+    admit(empty, range(12), "abc")
+    admit(backwards, range(11, -1, -1), "abc")
+    for memory in (empty, backwards):
+        learn(memory, learner)
+    assert weights_of(empty) == weights_of(backwards)
+
+
 def test_unlearning_is_exact_with_several_findings(tmp_path):
     memory = bare_memory(tmp_path / "memory", multi_label=True)
     never = twin(memory, tmp_path / "never")
@@ -254,6 +264,18 @@ def test_under_keep_an_early_version_is_not_relearned_over_a_later_one(empty):
     assert (result.models, result.model) == ([1], 3)
 
 
+@pytest.mark.parametrize("learner", LEARNERS)
+def test_under_keep_erasing_the_last_episode_returns_to_the_version_before(empty, learner):
+    for patients, classes in ((range(30), "ab"), (range(30, 60), "abc")):
+        admit(empty, patients, classes)
+        learn(empty, learner, keep=8)
+    first = weights_of(empty)[:1]
+    assert featmem.erase(empty, episode=2, device="cpu").model == 1
+    assert weights_of(empty) == first
+    admit(empty, range(60, 70), "abd")
+    assert learn(empty, learner).classes == ["a", "b", "d"]
+
+
 def test_a_test_patient_leaves_the_scores_and_spares_the_model(memory):
     admit(memory, [ERASED, 50], split="test")
     learn(memory)
@@ -328,6 +350,8 @@ def test_a_file_is_found_by_its_picture_too(imaging, tmp_path):
             featmem.erase(imaging, file=tmp_path / name)
     featmem.erase(imaging, file=tmp_path / "converted.tiff")
     assert ids_in(imaging) == [1]
+    with pytest.raises(featmem.InputError, match="it was erased"):
+        featmem.erase(imaging, file=tmp_path / "pictures" / "rows" / "p1_rows.png")
 
 
 def test_an_issuer_tells_patients_apart_and_goes_with_its_last_one(imaging, tmp_path, home):
