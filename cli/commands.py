@@ -36,7 +36,7 @@ def command(app: typer.Typer, name: str, example: str) -> Callable[[Command], Co
 
     def register(function: Command) -> Command:
         own = inspect.signature(function).parameters.values()
-        groups = {p.name: p.annotation for p in own if is_dataclass(p.annotation)}
+        groups: dict[str, Any] = {p.name: p.annotation for p in own if is_dataclass(p.annotation)}
         parameters = [p for p in own if p.name not in groups]
         for options in reversed(groups.values()):
             parameters += inspect.signature(options).parameters.values()

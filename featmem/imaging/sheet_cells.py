@@ -2,7 +2,6 @@
 
 import csv
 import io
-import itertools
 import math
 import re
 import warnings
@@ -111,22 +110,39 @@ def _text_tables(data: bytes) -> list[Table]:
 def _text_rows(utf8: bytes, separator: str) -> Iterator[Row]:
     # StringIO would copy the text at four bytes a character. The csv module's strict mode would
     # refuse a space after a quote, so an end mark finds the quote that is never closed.
-    lines = io.TextIOWrapper(io.BytesIO(utf8), encoding="utf-8", newline="")
-    reader = csv.reader(
-        itertools.chain(lines, [_END_MARK]), delimiter=separator, skipinitialspace=True
-    )
+    written: list[str] = []
+
+    def lines() -> Iterator[str]:
+        for text in io.TextIOWrapper(io.BytesIO(utf8), encoding="utf-8", newline=""):
+            written.append(text)
+            yield text
+        yield _END_MARK
+
+    reader = csv.reader(lines(), delimiter=separator, skipinitialspace=True)
     line = 1
     for cells in reader:
-        if cells and cells[-1].endswith(_END_MARK):
-            if cells == [_END_MARK]:
-                return
+        if cells == [_END_MARK]:
+            return
+        at_end = bool(cells) and cells[-1].endswith(_END_MARK)
+        if at_end or (len(written) > 1 and _swallows_rows(written, separator)):
             raise InputError(
                 f'line {line} opens a quote (") that never closes. Remove or close it.'
             )
+        written.clear()
         cells = [_clean(cell) for cell in cells]
         if any(cells):
             yield line, cells
         line = reader.line_num + 1
+
+
+def _swallows_rows(lines: list[str], separator: str) -> bool:
+    """Whether a stray quote was closed only by the opening quote of a later row's cell."""
+    unspaced = (text.replace(" ", "") for text in lines)
+    try:
+        list(csv.reader(unspaced, delimiter=separator, strict=True))
+    except csv.Error:
+        return True
+    return False
 
 
 @contextmanager

@@ -21,6 +21,7 @@ MULTI_LABEL_REMEDY = (
 _NO_FINDING_KEYS = {"nofinding", "nofindings"}
 _MISSING = {"", "-", "--", "?", "na", "n/a", "n.a.", "nan", "null", "<na>", "#n/a", "#nv"}
 _FORMULA_ERROR = re.compile(r"#[A-Z/0]+[!?]")
+_QUOTED = re.compile(r"'([^']*)'|\"([^\"]*)\"")
 _MINUS_SIGNS = ("-", "\u2212", "\u2013")
 _WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0{1,2}")
 _FLAGS: dict[str, bool | None] = {
@@ -61,7 +62,7 @@ def read_labels(
     if not signed:
         return _read(lines, columns, multi_label, chosen)
     spelled = {cells: _spell_minus(cells, signed) for cells in lines}
-    spelled_lines = defaultdict(list)
+    spelled_lines: dict[Cells, list[int]] = defaultdict(list)
     for cells, where in lines.items():
         spelled_lines[spelled[cells]] += where
     reading = _read(spelled_lines, columns, multi_label, chosen)
@@ -136,6 +137,9 @@ def _names(lines: Mapping[Cells, list[int]], column: str, multi_label: bool) -> 
 
 
 def _split_list(cell: str, alone: set[str], multi_label: bool) -> list[str]:
+    if re.fullmatch(r"\[[,\s]*\]", _QUOTED.sub("", cell)):  # As pandas and JSON write a list.
+        items = [(single or double).strip() for single, double in _QUOTED.findall(cell)]
+        return [item for item in items if item] or [NO_FINDING]
     names = []
     for part in re.split(r"[|;\n]" if multi_label else r"\|", value_of(cell)):
         pieces = [piece for piece in re.split(r"[,;\n]", part) if piece.strip()]

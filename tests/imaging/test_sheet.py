@@ -93,8 +93,9 @@ def test_single_label_layouts(read, text, expected, patient):
         ("file,Sex,Age,A,B\na,1,50,1,0\nb,0,61,-1.0,\nc,0,7,\u22121,yes\n", ["A -B", "", "B"]),
         ("Path,No Finding,A,B\na,1.0,,1.0\nb,,1.0,\n", ["B -A", "A"]),
         ("file,A,B,C\na,+,\u2013,1\nb,-,+,-\n", ["A C -B", "B -A"]),
+        ("file,label\na,\"['A', 'B, C']\"\nb,[]\n", ["A B, C", "-A -B, C"]),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_multi_label_layouts(read, text, expected):
     assert labels(read(text, multi_label=True)) == expected
@@ -132,6 +133,10 @@ def test_conflicting_rows_give_no_label(read, text, multi_label):
     assert labels(sheet) == ["", "A"]
 
 
+def test_a_quoted_cell_may_hold_lines_and_quotes(read):
+    assert labels(read('file,note,label\na, "one,\n""two""" ,A\nb,,B\n')) == ["A", "B"]
+
+
 def test_splits(read):
     sheet = read("file,label,Set\na,A,Train\nb,A,val\nc,A,TEST\nd,A,\n")
     assert [entry.split for entry in sheet.entries.values()] == ["train", "test", "test", None]
@@ -155,6 +160,7 @@ def test_options_choose_columns(read):
         ("file,label\nx,y\n", {"key_column": "nope"}, "no column 'nope'"),
         ("file,label\nx,y\n", {"patient_column": "nope"}, "no column 'nope'"),
         ("id,patient,label\n1,a,x\n2,b,x\n", {}, "only counts the rows"),
+        ('file,label,note\na,A,"5 cm\nb,B,\nc,A,"big"\n', {}, "line 2 opens a quote"),
         ("file,label,split\nx,y,trian\n", {}, "line 2 has the split 'trian'"),
         ("file,A,B\na,1,0\nb,0,1\nc,0,l\n", {}, "line 4 has 'l' in column 'B'"),
     ],
