@@ -122,21 +122,34 @@ def restore(
 
     call.confirm(f"Replace {call.memory} with the backup? Whatever came after it is lost.")
     passphrase = ask_once(call.passphrase)
-    with progress_bar() as progress:
-        result = featmem.restore(
-            folder,
-            call.memory,
-            keyring=keyring,
-            receipts=receipt or (),
-            without_erasures=without_erasures,
-            relearn=not no_relearn,
-            passphrase=passphrase,
-            device=device,
-            progress=progress,
-        )
+    stages: list[str] = []
+    try:
+        with progress_bar() as show:
+
+            def progress(stage: str, done: float) -> None:
+                stages[:] = [stage]
+                show(stage, done)
+
+            result = featmem.restore(
+                folder,
+                call.memory,
+                keyring=keyring,
+                receipts=receipt or (),
+                without_erasures=without_erasures,
+                relearn=not no_relearn,
+                passphrase=passphrase,
+                device=device,
+                progress=progress,
+            )
+    except BaseException:
+        if stages:  # Only relearning reports progress, and it follows the commit.
+            note("The restore itself is complete. `featmem update` does what is left to relearn.")
+        raise
 
     def summarise() -> None:
         say(f"Restored commit {result.commit}: {count_of(result.records, 'record')}.")
+        if result.lost_commits:
+            say(f"It replaces {count_of(result.lost_commits, 'later commit')}.")
         if result.erasures:
             again = count_of(result.erasures, "later erasure")
             say(f"Applied {again} again, to {count_of(result.erased, 'record')}.")

@@ -3,6 +3,8 @@
 from featmem.imaging.failures import DAMAGED, Failed
 
 MAX_FRAME_PIXELS = 10**8
+MAX_FRAME_SIDE = 10**5
+"""A resize holds every row at the new width, however narrow the picture was."""
 MAX_FILE_BYTES = 4 * 2**30
 
 
@@ -11,6 +13,8 @@ def check_frame_size(rows: int, columns: int) -> None:
         raise Failed(DAMAGED)
     if rows * columns > MAX_FRAME_PIXELS:
         raise Failed("a frame is over the limit of 100,000,000 pixels; export it smaller or tiled")
+    if max(rows, columns) > MAX_FRAME_SIDE:
+        raise Failed("a frame is over the limit of 100,000 pixels a side; export it in parts")
 
 
 def check_file_size(size: int) -> None:

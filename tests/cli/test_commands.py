@@ -111,8 +111,20 @@ def test_a_restore_applies_a_later_erasure_again(taught):
     Path("id.txt").write_bytes(b"\xef\xbb\xbf3\r\n")
     taught("erase", "--patient-file", "id.txt", "--yes")
     taught("restore", "copy", code=2)
-    assert "1 later erasure" in taught("restore", "copy", "--yes").out
+    summary = taught("restore", "copy", "--yes").out
+    assert "1 later erasure" in summary
+    assert "later commit" in summary
     assert taught("status", "--json").json["records"] == 30
+
+
+def test_an_interrupted_relearning_says_that_the_restore_stands(taught, monkeypatch):
+    def interrupted(memory, device, progress):
+        progress("Relearning", 0.0)
+        raise KeyboardInterrupt
+
+    taught("backup", "copy")
+    monkeypatch.setattr("featmem.workflows.lessons.relearn", interrupted)
+    assert "restore itself is complete" in taught("restore", "copy", "--yes", code=1).err
 
 
 def test_a_recovery_holder_opens_the_memory_until_removed(site, home, monkeypatch):

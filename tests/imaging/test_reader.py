@@ -112,6 +112,12 @@ def test_too_many_pixels_are_refused_from_the_header():
             open_image(data)
 
 
+def test_a_narrow_picture_of_millions_of_rows_is_refused_from_the_header():
+    png = saved(GREY, "PNG")
+    with pytest.raises(Failed, match="100,000 pixels a side"):
+        open_image(png[:16] + struct.pack(">LL", 2, 10**7) + png[24:])
+
+
 def test_a_frame_larger_than_its_header_is_not_decoded():
     with pytest.raises(Failed, match="does not match"):
         shown(dicom(GREY[:4], uid.JPEGBaseline8Bit, frames=[saved(GREY, "JPEG")]))
