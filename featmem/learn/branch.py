@@ -66,14 +66,22 @@ class Branches(nn.Module):
 
     @classmethod
     def restore(
-        cls, classes: Sequence[str], tensors: Mapping[str, Tensor], tail: Tail | None, *, maps: bool
+        cls,
+        classes: Sequence[str],
+        tensors: Mapping[str, Tensor],
+        tail: Tail | None,
+        shape: tuple[int, ...],
     ) -> Self:
         branches: list[nn.Module] = []
-        template = MapBranch(tail) if maps else None
+        template = MapBranch(tail) if len(shape) > 1 else None
         while own := under(f"branches.{len(branches)}.", tensors):
             branch = copy.deepcopy(template) if template else Stack.restore(own)
             branch.load_state_dict(own)
             branches.append(branch)
+        if template and not branches:
+            # After the last stage a branch only pools, so it has left no tensors to count it by.
+            width = template(torch.zeros(1, *shape)).shape[1]
+            branches = [template] * (tensors["weight"].shape[1] // width)
         return cls(classes, branches, tensors["weight"], tensors["scale"], tensors["bias"])
 
     def classify(self, embeddings: Tensor) -> Tensor:

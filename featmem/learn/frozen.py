@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -15,7 +14,7 @@ class FrozenOutputs:
 
     def __init__(self, branches: Sequence[nn.Module], data: TrainingSet) -> None:
         self._branches, self._data = branches, data
-        self._known = np.zeros(len(data.groups), np.bool_)
+        self._known = torch.zeros(len(data.groups), dtype=torch.bool)
         self._outputs: Tensor | None = None
 
     @torch.no_grad()
@@ -23,10 +22,11 @@ class FrozenOutputs:
         """What each branch makes of the batch, without augmentation."""
         if not self._branches:
             return []
-        known = self._known[batch.rows]
+        wanted = torch.from_numpy(batch.rows)
+        known = self._known[wanted]
         if self._outputs is not None and known.all():
-            return list(self._outputs[batch.rows].unbind(dim=1))
-        features, rows = batch.features[~known], batch.rows[~known]
+            return list(self._outputs[wanted].unbind(dim=1))
+        features, rows = batch.features[~known], wanted[~known]
         fresh = torch.stack([embed(branch, features) for branch in self._branches], dim=1)
         if self._outputs is None:
             room = self._data.episode.ram_budget // (2 * fresh[0].nbytes)
@@ -34,5 +34,5 @@ class FrozenOutputs:
         fits = rows < len(self._outputs)
         self._outputs[rows[fits]], self._known[rows[fits]] = fresh[fits], True
         outputs = fresh.new_empty(len(known), *fresh.shape[1:])
-        outputs[known], outputs[~known] = self._outputs[batch.rows[known]], fresh
+        outputs[known], outputs[~known] = self._outputs[wanted[known]], fresh
         return list(outputs.unbind(dim=1))

@@ -106,7 +106,9 @@ class Stack(nn.Module):
         self.scaler = scaler
         for layer in self.layers[:BASE_LAYERS]:
             weight, bias = layer.parameters()
-            weight.mul_(SHRINK).add_(Dense.fresh(WIDTH, weight.shape[1], chance).weight, alpha=PERTURB)
+            weight.mul_(SHRINK).add_(
+                Dense.fresh(WIDTH, weight.shape[1], chance).weight, alpha=PERTURB
+            )
             bias.mul_(SHRINK)
 
     def forward(self, features: Tensor, chance: Chance | None = None) -> Tensor:

@@ -70,7 +70,7 @@ def load_model(data: bytes, *, device: torch.device, tail: Tail | None = None) -
     weights = under("network.", tensors)
     restore: dict[str, Callable[[], nn.Module]] = {
         "transformer": lambda: Transformer.restore(classes, weights),
-        "branch": lambda: Branches.restore(classes, weights, tail, maps=len(shape) > 1),
+        "branch": lambda: Branches.restore(classes, weights, tail, shape),
         "ridge": lambda: Ridge.restore(weights),
     }
     return Model(

@@ -44,14 +44,16 @@ class Settings:
             _check_whole("--epochs", self.epochs, 1, 100_000)
         if self.keep is not None and not _is_keep(self.keep):
             raise UsageError(
-                f"--keep cannot be {self.keep!r}. Give the records to keep of each class as "
-                "text: a number from 1, such as '20', or a share up to 100%, such as '25%'."
+                f"--keep cannot be {self.keep!r}. Give the records to keep of each class: a "
+                "number from 1, such as 20, a share up to 100%, such as 25%, or `all`."
             )
         if (self.grow or self.compact) and self.learner != "transformer":
             raise UsageError(
                 "--grow and --compact change the transformer's layers. "
                 "Leave them out, or use --learner transformer."
             )
+        if self.grow and self.compact:
+            raise UsageError("--grow adds layers and --compact removes them. Give one of the two.")
         for switch in self.without:
             if switch not in SWITCHES:
                 raise UsageError(

@@ -20,6 +20,8 @@ from featmem.learn.replay import Replay, Source, sources_of, twins_of
 from featmem.learn.settings import Settings
 
 MAX_HELD = 2000
+MAX_HELD_REPLAY = 4000
+"""The replayed samples held out in a pass. Calibration and ridge keep them all in RAM."""
 MAX_EPOCH = 500_000
 """An epoch over a larger memory draws about this many of its rows."""
 SAMPLE_ROWS = 3000
@@ -79,7 +81,7 @@ class TrainingSet:
             # negative, the rest of the memory stands in as its background.
             lacking = ~(self.targets == 0).any(axis=0) & (self.targets == 1).any(axis=0)
             self.targets[(self.targets == UNKNOWN) & lacking] = 0
-        self.held = np.concatenate([_hold_out(episode.patients, groups), replay.held])
+        self.held = np.concatenate([_hold_out(episode.patients, groups), _hold_out_replay(replay)])
         """The rows on which probabilities are calibrated."""
         self.epoch: Diet = self._capped(np.concatenate([weights, replay.repeats]))
 
@@ -89,7 +91,8 @@ class TrainingSet:
 
     @property
     def held_part(self) -> Diet:
-        return np.where(np.arange(len(self.held)) < self.records, 1, self.epoch) * self.held
+        once = np.where(np.arange(len(self.held)) < self.records, 1, self.epoch)
+        return np.where(self.held, once, 0.0)
 
     def counts(self) -> Tensor:
         """An epoch's samples: (classes,), or (findings, 2) of negatives and positives."""
@@ -157,3 +160,10 @@ def _hold_out(patients: NDArray[np.uint64], groups: NDArray[np.intp]) -> NDArray
     held = lottery(patients, SHARDING) < min(1 / SHARDS, MAX_HELD / max(1, len(patients)))
     starved = 3 * np.bincount(groups, held) > np.bincount(groups)
     return held & ~np.isin(patients, patients[held & starved[groups]])
+
+
+def _hold_out_replay(replay: Replay) -> NDArray[np.bool_]:
+    """The samples of the held-out patients' statistics, or evenly spaced ones among too many."""
+    step = max(1, math.ceil(replay.repeats[replay.held].sum() / MAX_HELD_REPLAY))
+    spaced: NDArray[np.bool_] = replay.held.cumsum() % step == 0
+    return replay.held & spaced

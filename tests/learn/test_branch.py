@@ -6,7 +6,7 @@ import torch
 from featmem.errors import UsageError
 from featmem.learn.expansion import Step
 from featmem.learn.frozen import FrozenOutputs
-from featmem.learn.learners import learn
+from featmem.learn.learners import learn, load_model
 from featmem.learn.settings import BRANCH_PARTS, Settings
 from featmem.learn.training_set import TrainingSet
 from tests.learn.worlds import CPU, MAP, VALUES, Memory, draw, labelled, small_tail
@@ -68,7 +68,9 @@ def test_each_part_can_be_switched_off():
         for without in [(), *((part,) for part in BRANCH_PARTS)]
     }
     assert len({model.to_bytes() for model in models.values()}) == len(models)
-    assert [w for w, model in models.items() if len(model.network.branches) == 1] == [("expansion",)]
+    assert [w for w, model in models.items() if len(model.network.branches) == 1] == [
+        ("expansion",)
+    ]
 
 
 @pytest.mark.parametrize("ram_budget", [2**30, 2**15])
@@ -79,6 +81,18 @@ def test_remembered_outputs_are_the_frozen_branches_own(ram_budget):
     for batch in data.batches(3 * data.epoch, 10):
         expected = torch.nn.functional.normalize(branches[0](batch.features))
         torch.testing.assert_close(outputs(batch), [expected])
+
+
+def test_branches_that_only_pool_survive_their_bytes():
+    def tail():
+        return torch.nn.Sequential(torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten())
+
+    memory, (features, _) = Memory(tail), draw({"a": 5}, shape=MAP)
+    for seed, names in enumerate(["ab", "c", "d"]):
+        model = memory.update(*draw(dict.fromkeys(names, 20), seed, shape=MAP), SETTINGS)
+        memory.model = load_model(model.to_bytes(), device=CPU, tail=tail)
+        said, again = (each.predict(features).probabilities for each in (model, memory.model))
+        assert (said == again).all()
 
 
 def test_a_map_tap_needs_the_rest_of_the_backbone():

@@ -44,7 +44,7 @@ def test_new_classes_land_anywhere_and_old_ones_can_go(settings):
 @pytest.mark.parametrize("keep", [None, "10"])
 @pytest.mark.parametrize("added", [{}, {"d": 150}])
 def test_a_new_domain_is_learned_and_the_old_one_kept(settings, keep, added):
-    settings, memory = replace(settings, keep=keep), Memory()
+    settings, memory = replace(settings, keep=keep, epochs=None), Memory()
     counts = dict.fromkeys("abc", 150)
     first = memory.update(*draw(counts), settings)
     shifted = draw(counts | added, 3, domain="other")
@@ -55,7 +55,7 @@ def test_a_new_domain_is_learned_and_the_old_one_kept(settings, keep, added):
 
 
 def test_a_rare_class_is_recognised(settings):
-    model = Memory().update(*draw({"common": 1000, "rare": 15}), settings)
+    model = Memory().update(*draw({"common": 1000, "rare": 15}), replace(settings, epochs=None))
     assert accuracy(model, *draw({"rare": 100}, 1)) > 0.85
 
 

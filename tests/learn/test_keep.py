@@ -17,7 +17,9 @@ def test_herding_picks_what_a_plain_search_picks():
     target, picked = vectors.mean(axis=0), []
     for _ in range(10):
         left = [row for row in range(40) if row not in picked]
-        picked.append(min(left, key=lambda r: np.linalg.norm(vectors[[*picked, r]].mean(0) - target)))
+        picked.append(
+            min(left, key=lambda r: np.linalg.norm(vectors[[*picked, r]].mean(0) - target))
+        )
     assert herd(torch.from_numpy(vectors), torch.from_numpy(target), 10) == picked
 
 
@@ -85,6 +87,16 @@ def test_replay_restores_each_class_to_its_weight(ram_budget):
     assert data.counts().tolist() == pytest.approx([400, 100])
     targets = torch.cat([batch.targets for batch in data.batches(data.epoch, 64)])
     assert targets.bincount().tolist() == pytest.approx([400, 100], rel=0.25)
+
+
+def test_the_held_out_replay_does_not_grow_with_the_memory(monkeypatch):
+    memory, settings = Memory(), Settings(keep="10", epochs=1)
+    memory.update(*draw({"a": 800, "b": 800}), settings)
+    assert TrainingSet(memory.episode(), settings, CPU).held_part.sum() > 150
+    monkeypatch.setattr("featmem.learn.training_set.MAX_HELD_REPLAY", 40)
+    data = TrainingSet(memory.episode(), settings, CPU)
+    assert 20 < data.held_part[data.records :].sum() <= 41
+    assert set(data.targets[data.held]) == {0, 1}
 
 
 def test_an_epoch_over_a_huge_memory_is_capped_but_spares_the_new_and_the_rare(monkeypatch):
