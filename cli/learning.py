@@ -3,10 +3,11 @@
 import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import featmem
 from featmem.errors import UsageError
+from featmem.learn.settings import SWITCHES
 
 from .commands import command, group
 from .file_summaries import report_problems, show_skips
@@ -45,13 +46,18 @@ class LearnOptions:
         ),
     ] = None
     seed: Annotated[int, option("N", "The same seed gives the same model.")] = 0
-    epochs: Annotated[int | None, option("N", "[default: by the number of records]")] = None
+    epochs: Annotated[
+        int | None, option("N", "Passes over the memory.  [default: by its size]")
+    ] = None
     grow: Annotated[int, option("N", "Freeze the transformer and stack 1 or 2 layers on it.")] = 0
     max_layers: Annotated[int, option("N", "The depth at which growth stops.")] = 10
     compact: Annotated[bool, flag("--compact", "Distil a grown transformer into a short one.")] = (
         False
     )
-    without: Annotated[list[str] | None, option("PART", "Switch a part off, for ablations.")] = None
+    without: Annotated[
+        list[str] | None,
+        option("PART", f"Switch a part off in this update: {', '.join(SWITCHES)}."),
+    ] = None
 
 
 @command(app, "update", "update export/2026-03 --labels findings.xlsx")
@@ -76,7 +82,7 @@ def update(
         LabelOptions(),
     ):
         raise UsageError("Some of these options describe image files. Give their PATH too.")
-    settings = vars(learning) | {"without": learning.without or ()}
+    settings: dict[str, Any] = vars(learning) | {"without": learning.without or ()}
     ingested = None
     with call.open() as memory:
         if paths:

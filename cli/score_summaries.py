@@ -55,12 +55,17 @@ def show_evaluation(result: "Evaluation", *, multi_label: bool) -> None:
         table([["", "Records", "Accuracy", "Balanced", "AUROC"], *rows])
     over = result.continual
     say()
-    say(
-        f"Over the versions: Acc {percent(over.acc)}, Fgt {percent(over.forgetting)}, "
-        f"backward transfer {percent(over.backward_transfer)}."
-    )
+    if over.acc is None:
+        say("No Acc or Fgt over the versions: none had test records when it was learned.")
+    else:
+        say(
+            f"Over the versions, each on the test split of its time: Acc {percent(over.acc)}, "
+            f"Fgt {percent(over.forgetting)}, backward transfer {percent(over.backward_transfer)}."
+        )
     if result.left_out:
         say(f"Left out, with no label that this model knows: {result.left_out:,}.")
+    if result.skipped or result.failed:
+        say(f"Not scored: skipped {result.skipped:,}, failed {result.failed:,}.")
 
 
 def _headline(scores: "Scores") -> str:

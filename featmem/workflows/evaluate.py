@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 import numpy as np
+from numpy.typing import NDArray
 
 from featmem.errors import InputError, UsageError
 from featmem.learn.metrics import Continual, Scores, continual, score
@@ -83,6 +84,7 @@ def _on_test_split(
         left_out=len(rows) - len(answers.rows),
         by_site={contents.catalog.sites[n]: answers.scores(sites == n) for n in np.unique(sites)},
         by_episode={n: answers.scores(episodes == n) for n in np.unique(episodes).tolist()},
+        warnings=_overlap_warnings(contents, version, contents.records["patient"][answers.rows]),
     )
 
 
@@ -107,6 +109,9 @@ def _on_images(
         labels.append(facts.labels)
         pseudonyms.append(facts.patient or contents.pseudonyms.file(frame.sha256))
         probabilities.append(answer)
+    if not labels:
+        first = f" The first, {problems[0].file}: {problems[0].reason}" if problems else ""
+        raise InputError(f"No image could be read. Check PATH, --modality and --view.{first}")
     targets, known = scorable(labels, model)
     if not known.any():
         raise InputError(
@@ -118,9 +123,7 @@ def _on_images(
         np.stack(probabilities)[known], targets[known], model.classes, patients, intervals=True
     )
     warnings = [*sheet_warnings(labeller.sheet, labeller.matcher), *reader.warnings]
-    trained = contents.records.where("id", contents.models.shaped_by(version.number))
-    if seen := int(np.isin(patients, contents.records.take("patient", trained)).sum()):
-        warnings.append(f"Images of patients that the model learned from: {seen:,}. They flatter.")
+    warnings += _overlap_warnings(contents, version, patients)
     failures = [problem for problem in problems if problem.outcome == "failed"]
     return Evaluation(
         **vars(scores),
@@ -133,6 +136,15 @@ def _on_images(
         failures=failures,
         warnings=warnings,
     )
+
+
+def _overlap_warnings(
+    contents: Contents, version: Version, patients: NDArray[np.uint64]
+) -> list[str]:
+    trained = contents.records.where("id", contents.models.shaped_by(version.number))
+    seen = int(np.isin(patients, contents.records.take("patient", trained)).sum())
+    warning = f"Images of patients that the model learned from: {seen:,}. The scores flatter."
+    return [warning] if seen else []
 
 
 def _over_versions(contents: Contents, last: Version) -> Continual:

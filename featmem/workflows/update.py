@@ -3,6 +3,7 @@
 import time
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -97,7 +98,21 @@ def check_settings(
         held = contents.learning
     kept = held.keep if keep is None else None if keep == "all" else str(keep).strip()
     parts = tuple(sorted({without} if isinstance(without, str) else set(without)))
-    return Settings(learner or held.learner, seed, kept, grow, max_layers, compact, parts, epochs)
+    return Settings(
+        learner=held.learner if learner is None else learner,
+        seed=_plain(seed),
+        keep=kept,
+        grow=_plain(grow),
+        max_layers=_plain(max_layers),
+        compact=bool(compact),
+        without=parts,
+        epochs=_plain(epochs),
+    )
+
+
+def _plain(number: Any) -> Any:
+    """Settings are stored as JSON, which knows no NumPy integer."""
+    return int(number) if isinstance(number, np.integer) else number
 
 
 def _new_lesson(changes: Changes, settings: Settings) -> Lesson | None:
@@ -123,7 +138,7 @@ def _learn(
     changes.counters.episode = lesson.number
     changes.learning = Learning(settings.learner, settings.keep)
     counts = {"records": len(lesson.rows), "new": len(new), "dropped": dropped}
-    warnings = split_warnings(changes)
+    warnings = [*split_warnings(changes), *_idle_options(lesson)]
     changes.commit(
         Event("update", counts, id_sets.span(changes.records["id"][new]), [version.number])
     )
@@ -140,6 +155,15 @@ def _learn(
         previous_scores=before.scores() if before and len(before.rows) else None,
         warnings=warnings,
     )
+
+
+def _idle_options(lesson: Lesson) -> list[str]:
+    settings, parent = lesson.settings, lesson.parent
+    if settings.grow and not (parent and parent.settings["learner"] == settings.learner):
+        return ["--grow had no effect: there was no earlier transformer to stack layers on."]
+    if settings.epochs and settings.learner == "ridge":
+        return ["--epochs had no effect: ridge has no epochs."]
+    return []
 
 
 def _bound_memory(changes: Changes, lesson: Lesson) -> int:

@@ -3,6 +3,7 @@ import shutil
 
 import numpy as np
 import pytest
+from featmem_cli.score_summaries import show_evaluation
 from PIL import Image
 
 import featmem
@@ -113,3 +114,56 @@ def test_records_of_a_single_class_wait_for_a_second(tmp_path):
         featmem.update(memory)
     write(memory, ["b"])
     assert featmem.update(memory).new_records == 60
+
+
+def test_a_branch_on_the_last_stage_can_be_loaded_again(make_memory, images):
+    memory = make_memory(tap="2")
+    teach(memory, images, ["rows", "columns"], learner="branch", epochs=1)
+    result = teach(memory, images, ["checks"], epochs=1)
+    assert featmem.evaluate(memory).confusion == result.scores.confusion
+
+
+def test_options_that_had_no_effect_are_named(tmp_path):
+    memory = bare_memory(tmp_path / "memory")
+    write(memory, ["a", "b"])
+    (warning,) = featmem.update(memory, grow=1, epochs=1).warnings
+    assert "--grow had no effect" in warning
+    write(memory, ["c"])
+    assert not featmem.update(memory, grow=1, epochs=1).warnings
+    (warning,) = featmem.update(memory, learner="ridge", epochs=1).warnings
+    assert "--epochs had no effect" in warning
+
+
+def test_numpy_integers_are_numbers_and_an_empty_name_is_no_learner(tmp_path):
+    memory = bare_memory(tmp_path / "memory")
+    write(memory, ["a", "b"])
+    with pytest.raises(featmem.UsageError, match="no learner ''"):
+        featmem.update(memory, learner="")
+    one, five = np.array([1, 5])
+    assert featmem.update(memory, seed=five, epochs=one, keep=five).dropped == 50
+
+
+def test_a_test_split_that_shares_patients_with_training_is_called_out(tmp_path, capsys):
+    memory = bare_memory(tmp_path / "memory")
+    features, labels = blobs("ab", 10)
+    memory.write(features, labels=labels, patients=range(20), split="train")
+    featmem.update(memory, epochs=1)
+    memory.write(features[:5] + 1, labels=labels[:5], patients=range(20, 25), split="test")
+    assert not featmem.evaluate(memory).warnings
+    memory.write(features[:3] + 2, labels=labels[:3], patients=range(3), split="test")
+    result = featmem.evaluate(memory)
+    assert "learned from: 3." in result.warnings[0]
+    show_evaluation(result, multi_label=False)
+    assert "none had test records when it was learned" in capsys.readouterr().out
+
+
+def test_evaluate_accounts_for_files_that_it_could_not_read(memory, images, capsys):
+    teach(memory, images, ["rows", "columns"], epochs=1)
+    cut = next(write_pictures(images, ["rows"], 1, start=200).glob("rows/*"))
+    cut.write_bytes(cut.read_bytes()[:100])
+    with pytest.raises(featmem.InputError, match=r"No image could be read.*p200_rows\.png: "):
+        featmem.evaluate(memory, images)
+    write_pictures(images, ["columns"], 2, start=200)
+    (images / "notes.txt").write_text("no image")
+    show_evaluation(featmem.evaluate(memory, images), multi_label=False)
+    assert "Not scored: skipped 1, failed 1." in capsys.readouterr().out
