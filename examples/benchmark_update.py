@@ -1,0 +1,129 @@
+"""Time `featmem update` with each learner, and measure its peak RSS: whole processes, on the CPU.
+
+    python examples/benchmark_update.py --folder DIR
+    python examples/benchmark_update.py --folder DIR --records 1000000 --learners ridge --keep 25%
+
+Each learner learns a memory of generated features, and then one more class on top of it. The
+memories are made in DIR, about 4 GB for a million records, or are those that an earlier run left
+there. Close other programs first.
+"""
+
+import argparse
+import os
+import shutil
+import statistics
+import tempfile
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+
+from benchmark_ingest import FEATMEM, Run, run
+
+LEARNERS = ("transformer", "branch", "ridge")
+CLASSES = 8
+RECORDS_PER_PATIENT = 4
+RECORDS_PER_COMMIT = 4000
+TRAINING_PER_TEST = 10
+MEMORY_PER_NEW_CLASS = 50
+LARGEST_REPEATED = 50_000
+
+
+def write(folder: Path, classes: range, records: int) -> None:
+    """Add this many training records, and a tenth as many test records."""
+    import numpy as np
+
+    import featmem
+
+    with featmem.open(folder / "memory", home=folder / "home") as memory:
+        (width,) = memory.recipe.shape
+        centres = 0.05 * np.random.default_rng(0).random((classes.stop, width), np.float32)
+        chance = np.random.default_rng([1, classes.start])
+        for split, count in (("train", records), ("test", records // TRAINING_PER_TEST)):
+            for start in range(0, count, RECORDS_PER_COMMIT):
+                patients = np.arange(start, min(start + RECORDS_PER_COMMIT, count))
+                patients //= RECORDS_PER_PATIENT
+                labels = classes.start + patients % len(classes)
+                memory.write(
+                    centres[labels] + chance.random((len(labels), width), np.float32),
+                    labels=[f"class {label}" for label in labels],
+                    patients=[f"{split}-{classes.start}-{patient}" for patient in patients],
+                    split=split,
+                )
+
+
+def make_memory(folder: Path, records: int) -> None:
+    import featmem
+
+    featmem.init(folder / "memory", site="Benchmark", home=folder / "home").close()
+    write(folder, range(CLASSES), records)
+
+
+def apart(work: Callable[..., None], *arguments: object) -> None:
+    """In a process of its own, because a child's peak RSS starts from its parent's."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as worker:
+        worker.submit(work, *arguments).result()
+
+
+def link_or_copy(source: str, target: str) -> None:
+    """Objects never change, so a copy of the memory can share them with the original."""
+    if Path(source).parent.parent.name == "objects":
+        os.link(source, target)
+    else:
+        shutil.copy2(source, target)
+
+
+def two_updates(original: Path, records: int, options: list[str]) -> tuple[Run, Run]:
+    """They run on a copy with its own witness, so that the original stays unlearned."""
+    with tempfile.TemporaryDirectory(dir=original.parent) as scratch:
+        copy = Path(scratch)
+        shutil.copytree(original, copy, copy_function=link_or_copy, dirs_exist_ok=True)
+        os.environ["FEATMEM_HOME"] = str(copy / "home")
+        command = FEATMEM, "update", "--memory", copy / "memory", "--device", "cpu", *options
+        first = run(*command)
+        apart(write, copy, range(CLASSES, CLASSES + 1), records // MEMORY_PER_NEW_CLASS)
+        return first, run(*command)
+
+
+def benchmark(folder: Path, records: int, learners: list[str], keep: str, repeats: int) -> None:
+    original, finished = folder / f"update-{records}", folder / f"update-{records}.finished"
+    if not finished.exists():
+        shutil.rmtree(original, ignore_errors=True)  # What an interrupted run left.
+        original.mkdir(parents=True)
+        apart(make_memory, original, records)
+        finished.touch()
+    print(f"{records:,} training records, --keep {keep}, medians of {repeats}")
+    for learner in learners:
+        options = ["--learner", learner, "--keep", keep]
+        pairs = [two_updates(original, records, options) for _ in range(repeats)]
+        for name, runs in zip(
+            ("first episode", "new class"), zip(*pairs, strict=True), strict=True
+        ):
+            seconds = statistics.median(one.seconds for one in runs)
+            peak = max(one.peak_bytes or 0 for one in runs)
+            memory = f"peak RSS {peak / 1e9:.2f} GB" if peak else "peak RSS unknown"
+            print(f"{learner:<12} {name:<14} {seconds:7.1f} s   {memory}", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--folder", type=Path, help="keeps the memories for the next run")
+    parser.add_argument("--records", type=int, nargs="+", default=[5000, 10**6])
+    parser.add_argument("--learners", nargs="+", choices=LEARNERS, default=LEARNERS)
+    parser.add_argument("--keep", default="all", help="as for `featmem update`")
+    parser.add_argument(
+        "--repeats", type=int, default=3, help=f"past {LARGEST_REPEATED:,} records, always 1"
+    )
+    arguments = parser.parse_args()
+    if min(arguments.records) < MEMORY_PER_NEW_CLASS or arguments.repeats < 1:
+        parser.error(f"give at least {MEMORY_PER_NEW_CLASS} records, and at least one repeat")
+    os.environ["FEATMEM_PASSPHRASE"] = "only generated data"  # Unlocking is part of every command.
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = (arguments.folder or Path(scratch)).absolute()
+        for records in arguments.records:
+            repeats = arguments.repeats if records <= LARGEST_REPEATED else 1
+            benchmark(folder, records, arguments.learners, arguments.keep, repeats)
+
+
+if __name__ == "__main__":
+    main()
