@@ -23,7 +23,8 @@ def main() -> None:
         if part not in always:
             study.learner(f"without {part}", settings | {"without": (*always, part)})
     study.bounds()
-    study.plot(arguments.plots / f"{arguments.set}-ablation.png")
+    suffix = "-no-statistics" if always else ""
+    study.plot(arguments.plots / f"{arguments.set}-ablation{suffix}.png")
 
 
 if __name__ == "__main__":

@@ -152,7 +152,8 @@ def prediction_table(result: PredictResult) -> Iterator[Row]:
 def _prediction(
     frame: Frame, probabilities: NDArray[np.float32], unfamiliar: bool, model: "Model"
 ) -> Prediction:
-    rounded = [round(probability, 6) for probability in probabilities.tolist()]
+    # Significant digits, so that unlikely classes keep their order.
+    rounded = [float(f"{probability:.6g}") for probability in probabilities.tolist()]
     by_class = dict(zip(model.classes, rounded, strict=True))
     if model.multi_label:
         label = "|".join(name for name, p in by_class.items() if p >= 0.5) or "No Finding"
