@@ -132,13 +132,15 @@ def main() -> None:
         help="such as ridge, or branch:20 for --keep 20",
     )
     options.add_argument("--epochs", type=int, help="for the runs, not the bounds")
+    options.add_argument("--no-bounds", action="store_true", help="saves a third of the time")
     arguments = options.parse_args()
     study = Experiment(arguments)
     for name in arguments.runs:
         learner, _, keep = name.partition(":")
         settings = {"learner": learner, "keep": keep or None, "epochs": arguments.epochs}
         study.learner(f"{learner}, keep {keep or 'all'}", settings)
-    study.bounds()
+    if not arguments.no_bounds:
+        study.bounds()
     title = f"{arguments.set}-{arguments.backbone}-{arguments.tap}-step{arguments.step}"
     study.plot(arguments.plots / f"{title.replace('/', '-')}.png")
 
