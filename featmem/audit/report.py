@@ -21,6 +21,8 @@ from featmem.vault.log import now
 from featmem.version import VERSION
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
+_SHOWS_PICTURES = "This copy shows pictures of patients. Handle it as you would their images."
+_SHOWS_NONE = "This report holds no patient identifier and no picture."
 
 
 @dataclass(frozen=True, repr=False)
@@ -58,11 +60,7 @@ def sound_report(heading: Heading, contents: Contents, found: Findings) -> bytes
         "Erasures": holdings.erasures(contents),
         "Log": holdings.log(found.entries),
     }
-    privacy = (
-        "This copy shows pictures of patients. Handle it as you would their images."
-        if found.pairs
-        else "This report holds no patient identifier and no picture."
-    )
+    privacy = _SHOWS_PICTURES if found.pairs else _SHOWS_NONE
     return _page(heading, _summary(contents, found), sections, privacy)
 
 
@@ -98,7 +96,7 @@ def _summary(contents: Contents, found: Findings) -> Html:
     )
     if risks.membership_auroc is not None:
         results += caveat(risks.membership_interval)
-    notices = list(found.warnings)
+    notices = [_SHOWS_PICTURES] * bool(found.pairs) + found.warnings
     if contents.snapshot.base.head.is_backup:
         notices.append("This is a backup. The live memory may have changed since.")
     if contents.about.recipe.is_map:

@@ -122,7 +122,8 @@ def test_no_identifier_is_shown_and_pictures_only_on_request(imaging, tmp_path, 
     assert not [secret for secret in secrets if secret in page.source]
     shown = page_of(imaging, tmp_path, images=images, show_reconstructions=True)
     assert shown.tags.count("img") == 2 * reconstruction.SHOWN
-    assert "shows pictures of patients" in shown.source
+    assert "shows pictures of patients" in shown.after("Note.")[0]
+    assert "shows pictures of patients" not in page.source
     with pytest.raises(featmem.UsageError, match="Give --images"):
         page_of(imaging, tmp_path, show_reconstructions=True)
 
