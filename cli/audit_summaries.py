@@ -73,6 +73,8 @@ def show_trace(result: "Trace") -> None:
 
 
 def show_leakage(result: "Leakage") -> None:
+    if result.taps:
+        say("On what this memory holds:")
     say(f"Linkage. {result.linkage_meaning}")
     say(f"Reconstruction. {result.reconstruction_meaning}")
     if result.reconstruction_match is not None:
@@ -97,13 +99,14 @@ def _show_taps(result: "Leakage") -> None:
         for tap in result.taps
     ]
     first = result.taps[0]
-    guessing = [percent(first.linkage_chance), percent(first.reconstruction_chance)]
+    guessing = [percent(first.majority_baseline), "", ""]
+    guessing += [percent(first.linkage_chance), percent(first.reconstruction_chance)]
     guessing += [decimal(first.mean_picture_ssim), "0.500"]
     header = ["Tap", "Values", "Accuracy", "Balanced", "AUROC"]
     say()
     say("On the images given, each tap learns this well, and gives away at least this much:")
     risks = ["Linkage", "Rebuilt", "SSIM", "Membership"]
-    table([[*header, *risks], *rows, ["guessing", "", "", "", "", *guessing]])
+    table([[*header, *risks], *rows, ["guessing", "", *guessing]])
     for name, rate, meaning in (
         ("Linkage", first.linkage_top1, first.linkage_meaning),
         ("Rebuilt", first.reconstruction_match, first.reconstruction_meaning),

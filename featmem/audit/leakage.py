@@ -27,6 +27,8 @@ class TapRisks(Risks):
     tap: str
     values: int
     accuracy: float | None
+    majority_baseline: float | None
+    """The accuracy of always naming the most frequent class."""
     balanced_accuracy: float | None
     auroc: float | None
 

@@ -148,6 +148,7 @@ def _try_tap(contents: Contents, backbone: Backbone, images: _Images, inquiry: I
         tap=tap,
         values=math.prod(backbone.recipe.shape),
         accuracy=scores.accuracy if scores else None,
+        majority_baseline=scores.majority_baseline if scores else None,
         balanced_accuracy=scores.balanced_accuracy if scores else None,
         auroc=scores.auroc if scores else None,
     )

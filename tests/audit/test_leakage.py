@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -104,6 +106,7 @@ def test_taps_are_compared_on_images_that_are_not_stored(imaging, tmp_path, cli,
     assert min(tap.accuracy for tap in taps) > 0.9
     assert taps[-1].reconstruction_ssim > taps[-1].mean_picture_ssim
     assert "stats (yours)" in shown.out
+    assert re.search(r"guessing +50.0%", shown.out)
     assert featmem.status(imaging).records == 0
 
 
