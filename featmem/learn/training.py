@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from featmem.learn.calibration import Calibration
+from featmem.learn.optimiser import Optimiser, Rates
 from featmem.learn.training_set import Batch, Diet, TrainingSet
 
 EPOCHS = 25
@@ -17,7 +18,6 @@ MAX_SAMPLES = 160_000
 """A large memory gets fewer epochs, down to two, so that it sees about this many samples."""
 BATCH = 128
 WARM_UP = 0.1
-WEIGHT_DECAY = 0.05
 CLOSING_RATE = 0.3
 CLOSING_REPEATS = 4
 MAX_CLOSING = 10_000
@@ -32,8 +32,7 @@ class Lesson:
     """Features to logits."""
     objectives: Sequence[tuple[Objective, float]]
     """An epoch is one pass with each of these in turn, over the given share of the rows."""
-    rates: Sequence[tuple[Sequence[nn.Parameter], float]]
-    """What is trained, with its peak learning rate."""
+    rates: Rates
     epochs: int
     batch: int = BATCH
 
@@ -55,11 +54,7 @@ def mixed_precision(device: torch.device) -> torch.autocast:
 
 def train(lesson: Lesson, data: TrainingSet, progress: Progress) -> Calibration:
     """Learn without the held-out patients, calibrate on them, then learn from them too."""
-    optimiser = torch.optim.AdamW(
-        [{"params": parameters, "peak": rate} for parameters, rate in lesson.rates],
-        weight_decay=WEIGHT_DECAY,
-        fused=True,
-    )
+    optimiser = Optimiser(lesson.rates)
     main = [data.learning_part] * lesson.epochs
     closing = [_closing_diet(data, lesson.epochs)] if data.held.any() else []
     passes = sum(share for _, share in lesson.objectives)
@@ -74,18 +69,13 @@ def train(lesson: Lesson, data: TrainingSet, progress: Progress) -> Calibration:
                 for batch in data.batches(share * diet, lesson.batch):
                     at = (done - start + len(batch.rows) / 2) / length
                     factor = max(0, min(at / WARM_UP, (1 - at) / (1 - WARM_UP)))
-                    for group in optimiser.param_groups:
-                        group["lr"] = group["peak"] * rate * factor
-                    optimiser.zero_grad()
-                    torch.autograd.backward(objective(batch))
-                    optimiser.step()
+                    optimiser.descend(objective(batch), rate * factor)
                     done += len(batch.rows)
                     progress(min(1.0, done / total))
 
     run(main, 1.0)
     calibration = calibrate(lesson.network, data, lesson.batch)
     run(closing, CLOSING_RATE)
-    optimiser.zero_grad()
     return calibration
 
 
