@@ -13,7 +13,9 @@ REEL = 2**18
 class Chance:
     """Draws on the CPU, so that a seed means the same numbers on every device."""
 
-    def __init__(self, seed: int) -> None:
+    def __init__(self, seed: int, input_noise: float = 0.0) -> None:
+        self.input_noise = input_noise
+        """The deviation of the noise that a learning network adds to its standardised input."""
         self.numpy = np.random.default_rng(seed)
         self._torch = torch.Generator().manual_seed(int(self.numpy.integers(2**32)))
         self._reels: dict[torch.device, Tensor] = {}

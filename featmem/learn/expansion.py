@@ -28,9 +28,9 @@ from featmem.learn.training import (
 from featmem.learn.training_set import Batch, TrainingSet
 
 FIRST_SCALE = 8.0
-NEW_FOCAL = (0.99, 1.0)
-AUXILIARY_FOCAL = (0.99, 0.0)
-OLD_FOCAL = (0.999, 0.5)
+NEW_FOCAL = (0.9, 0.0)
+AUXILIARY_FOCAL = (0.9, 0.0)
+OLD_FOCAL = (0.99, 0.5)
 """Each class-balanced focal loss's beta and gamma."""
 OLD_SHARE = 0.25
 """The old objective trains few weights, so it passes over only this share of the rows."""

@@ -11,7 +11,6 @@ from featmem.learn.chance import Chance
 from featmem.learn.settings import BASE_LAYERS
 
 WIDTH = 256
-INPUT_NOISE = 0.8
 HIDDEN_DROPOUT = 0.2
 SHRINK = 0.5
 PERTURB = 0.5
@@ -115,9 +114,8 @@ class Stack(nn.Module):
         """With `chance` the stack is learning: its input gets noise, its first layer dropout."""
         values: Tensor = self.scaler(as_vectors(features))
         if chance:
-            values.add_(
-                chance.noise(len(values), values.shape[1], values.device), alpha=INPUT_NOISE
-            )
+            noise = chance.noise(len(values), values.shape[1], values.device)
+            values.add_(noise, alpha=chance.input_noise)
         for index, layer in enumerate(self.layers):
             if index:
                 values = values.relu()

@@ -19,6 +19,9 @@ from featmem.learn.reader import Reader, groups_of, rows_by_group
 from featmem.learn.replay import Replay, Source, sources_of, twins_of
 from featmem.learn.settings import Settings
 
+INPUT_NOISE = 0.8
+INPUT_NOISE_WITH_REPLAY = 0.25
+"""Replayed samples bring noise of their own."""
 MAX_HELD = 2000
 MAX_HELD_REPLAY = 4000
 """The replayed samples held out in a pass. Calibration and ridge keep them all in RAM."""
@@ -58,7 +61,8 @@ class TrainingSet:
         """With `maps`, batches hold whole maps, and nothing is replayed: statistics are vectors."""
         self.episode, self.device, self.maps = episode, device, maps
         self.classes, self.multi_label = episode.classes, episode.multi_label
-        self.chance = Chance(settings.seed)
+        replays = settings.keep is not None and "statistics" not in settings.without
+        self.chance = Chance(settings.seed, INPUT_NOISE_WITH_REPLAY if replays else INPUT_NOISE)
         self.reader = Reader(episode, maps=maps)
         self.records = len(episode.targets)
 
