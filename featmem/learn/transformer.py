@@ -19,6 +19,8 @@ from featmem.learn.training_set import Batch, TrainingSet
 
 RATE = 2e-3
 CENTRE_WEIGHT = 0.2
+CENTRE_CLASSES = 10
+"""Past this many classes the weight shrinks, or it would pull all of them into one point."""
 CENTRE_RATE = 0.5
 BALANCE = 0.3
 """Classes weigh count^-BALANCE: 0 would serve accuracy alone, 1 balanced accuracy alone."""
@@ -89,6 +91,7 @@ class TransformerObjective:
         self.network, self.teacher, self.data = network, teacher, data
         self.weights = losses.tempered_weights(data.counts(), BALANCE)
         self.centres = torch.zeros(len(data.classes), WIDTH, device=data.device)
+        self.centre_weight = CENTRE_WEIGHT * min(1, CENTRE_CLASSES / len(data.classes))
         taught = {name: row for row, name in enumerate(teacher.classes)} if teacher else {}
         self.shared = [row for row, name in enumerate(data.classes) if name in taught]
         self.shared_before = [taught[name] for name in data.classes if name in taught]
@@ -100,7 +103,7 @@ class TransformerObjective:
         loss = losses.focal(logits, batch.targets, self.weights)
         if not self.data.multi_label:
             self._move_centres(embeddings.detach(), batch.targets)
-            loss = loss + CENTRE_WEIGHT * losses.centre(embeddings, self.centres, batch.targets)
+            loss = loss + self.centre_weight * losses.centre(embeddings, self.centres, batch.targets)
         if self.teacher and self.shared:
             with torch.no_grad():
                 taught = self.teacher(batch.features)[:, self.shared_before]

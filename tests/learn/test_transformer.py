@@ -79,3 +79,10 @@ def test_compaction_learns_from_the_long_stack_too(memory):
 def test_bad_settings_are_refused_by_name(fields, message):
     with pytest.raises(UsageError, match=message):
         Settings(**fields)
+
+
+def test_a_hundred_classes_at_once_do_not_collapse():
+    names, shape = [f"class {number}" for number in range(100)], (256,)
+    features, labels = draw(dict.fromkeys(names, 60), shape=shape, noise=3)
+    model = learn(labelled(features, labels), Settings(epochs=8), None, device=CPU)
+    assert accuracy(model, *draw(dict.fromkeys(names, 10), 1, shape=shape, noise=3)) > 0.7
