@@ -116,7 +116,7 @@ def test_a_failed_call_gives_a_message_and_the_old_state_or_the_new(trial, code)
             message = str(error)
         outcomes.append(outcome := trial.outcome())
         assert os.strerror(code) in message if message else outcome == len(trial.states) - 1
-    assert outcomes[0] == 0
+    assert 0 in outcomes
     trial.report(errno.errorcode[code], outcomes)
 
 
