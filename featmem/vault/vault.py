@@ -184,6 +184,7 @@ def found(
         with vault.locks.writing():
             check_vacant(folder)
             disk.write(folder / UNFINISHED)
+            disk.sync_folder(folder)  # Or a power cut could keep objects/ and lose the mark.
             disk.make_folder(folder / "objects")
             with vault.transaction_on(Commit(head, keyring, root, root_key)) as transaction:
                 transaction.replace_root_key()
