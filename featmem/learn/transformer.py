@@ -103,7 +103,9 @@ class TransformerObjective:
         loss = losses.focal(logits, batch.targets, self.weights)
         if not self.data.multi_label:
             self._move_centres(embeddings.detach(), batch.targets)
-            loss = loss + self.centre_weight * losses.centre(embeddings, self.centres, batch.targets)
+            loss = loss + self.centre_weight * losses.centre(
+                embeddings, self.centres, batch.targets
+            )
         if self.teacher and self.shared:
             with torch.no_grad():
                 taught = self.teacher(batch.features)[:, self.shared_before]
