@@ -37,7 +37,9 @@ def sweep(current: Snapshot) -> None:
     """Delete every file that `current` does not reach."""
     folder = current.folder
     sweep_keys(current)
-    (folder / UNFINISHED).unlink(missing_ok=True)
+    if (folder / UNFINISHED).exists():
+        (folder / UNFINISHED).unlink()
+        disk.sync_folder(folder)  # Or it could outlast the mark that asks for this sweep.
     needed = {ref.hash for ref in current.refs()}
     current.objects.remove([name for name in current.objects.names() if name not in needed])
     mark_done(folder)
