@@ -13,7 +13,7 @@ import typer
 from featmem.errors import FeatmemError, UsageError
 from featmem.version import VERSION
 
-from . import audit, demo, erase, images, keys, learning, memories
+from . import audit, demo, erase, images, init, keys, learning, listen, memories, plain_files, sites
 from .commands import group
 from .terminal import note
 
@@ -21,10 +21,11 @@ app = group(
     "Keep a classifier learning without keeping images. Start with `featmem demo`.",
     add_completion=True,
 )
-for commands in (demo, memories, images, learning, erase):
+for commands in (demo, init, images, listen, learning, erase, memories, sites, plain_files):
     app.add_typer(commands.app)
 app.add_typer(audit.app, name="audit")
 app.add_typer(keys.app, name="key")
+app.add_typer(sites.peers, name="peer")
 
 _INTERRUPTED_CODE = 130
 _INTERRUPTED = "Interrupted. The memory is as its last commit left it; run the command again."

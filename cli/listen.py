@@ -1,0 +1,5 @@
+"""`listen`."""
+
+from .commands import group
+
+app = group()

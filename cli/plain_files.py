@@ -1,0 +1,5 @@
+"""`export` and `import`."""
+
+from .commands import group
+
+app = group()

@@ -1,0 +1,1 @@
+"""Records on their way to and from other sites and other tools."""
