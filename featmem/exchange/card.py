@@ -1,0 +1,66 @@
+"""A site's card: its public keys and its recipe, in a file that anyone may see."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from featmem.errors import DamagedError, InputError
+from featmem.memory.contents import About
+from featmem.recipe import Recipe
+from featmem.vault.disk import explained
+from featmem.vault.holders import PrivateKeys, is_signed, parse_public
+from featmem.vault.sealing import Json, canonical, sha256
+
+_MAX_BYTES = 2**16
+
+
+@dataclass(frozen=True)
+class Card:
+    site: str
+    multi_label: bool
+    recipe: Recipe
+    public: str
+
+    @property
+    def fingerprint(self) -> str:
+        return site_fingerprint(self.public)
+
+
+def site_fingerprint(public: str) -> str:
+    """128 bits, in groups that two people can read to each other."""
+    digits = sha256(public.encode())[:32]
+    return "-".join(digits[at : at + 4] for at in range(0, len(digits), 4))
+
+
+def encode_card(about: About, keys: PrivateKeys) -> bytes:
+    signed = keys.sign("card", {"featmem": "card", "format": 1, **asdict(about)})
+    return json.dumps(json.loads(canonical(signed)), indent=2).encode() + b"\n"
+
+
+def read_card(path: Path) -> Card:
+    """The card in a file. Its signature shows that it is whole, not whose it is."""
+    fields = _fields(path)
+    if fields.get("format") != 1:
+        raise InputError(f"The card {path} has a format that is unknown here. Upgrade featmem.")
+    if not is_signed("card", fields, [fields.get("signer", "")]):
+        raise DamagedError(f"The card {path} was altered. Ask its site for a new one.")
+    try:
+        site, multi_label = fields["site"], fields["multi_label"]
+        if site.strip() and isinstance(multi_label, bool):
+            recipe = Recipe.from_json(fields["recipe"])
+            return Card(site, multi_label, recipe, parse_public(fields["signer"]))
+    except (AttributeError, KeyError, TypeError, ValueError):
+        pass
+    raise InputError(f"The card {path} describes a site in a way unknown here. Upgrade featmem.")
+
+
+def _fields(path: Path) -> Json:
+    with explained(f"read the card {path}"), path.open("rb") as file:
+        data = file.read(_MAX_BYTES)
+    try:
+        fields: Json = json.loads(data)
+        if fields["featmem"] == "card":
+            return fields
+    except (KeyError, RecursionError, TypeError, ValueError):
+        pass
+    raise InputError(f"{path} is not a whole card. Give a file that `featmem peer card` wrote.")
