@@ -8,15 +8,22 @@ from torch import Tensor
 
 from featmem.extract.kernels import Convolution, Target
 from featmem.extract.resnet import STAGES, Block, ResNet
-from featmem.extract.taps import POOLED, STATS, Tap, pool, statistics
+from featmem.extract.taps import POOLED, STATS, Statistics, Tap, pool, statistics
 from featmem.extract.winograd import WinogradConvolution
 
 
 class FusedResNet:
     """Normalised channels-last images to float32 features. Calls may overlap."""
 
-    def __init__(self, network: ResNet, tap: Tap, size: int, target: Target) -> None:
-        self._tap = tap.name
+    def __init__(
+        self,
+        network: ResNet,
+        tap: Tap,
+        size: int,
+        target: Target,
+        statistics: Statistics = statistics,
+    ) -> None:
+        self._tap, self._statistics = tap.name, statistics
         stem_target, first_target = _early_targets(network, tap, target)
         self._pixel_dtype = stem_target.dtype
         weight, bias = _folded(network.conv1, network.bn1)
@@ -38,7 +45,7 @@ class FusedResNet:
             for block in stage:
                 maps = block(maps)
             if self._tap == STATS:
-                moments.append(statistics(maps.flatten(2).transpose(1, 2)))
+                moments.append(self._statistics(maps.flatten(2).transpose(1, 2)))
         if self._tap == STATS:
             return torch.cat(moments, dim=1)
         return pool(maps.float()) if self._tap == POOLED else maps.float()

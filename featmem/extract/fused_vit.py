@@ -8,7 +8,14 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from featmem.extract.kernels import Linear, Target
-from featmem.extract.taps import STATS, Tap, is_vision_transformer, token_statistics
+from featmem.extract.taps import (
+    STATS,
+    Statistics,
+    Tap,
+    is_vision_transformer,
+    statistics,
+    token_statistics,
+)
 
 _FEW_TOKENS = 600
 """While the scores fit in a CPU's cache, two plain products beat torch's flash attention."""
@@ -39,8 +46,10 @@ class FusedTransformer:
     The tokens themselves stay in float32: rounding them after every block is what costs accuracy.
     """
 
-    def __init__(self, network: Any, tap: Tap, target: Target) -> None:
-        self._tap = tap
+    def __init__(
+        self, network: Any, tap: Tap, target: Target, statistics: Statistics = statistics
+    ) -> None:
+        self._tap, self._statistics = tap, statistics
         without_blocks = {id(network.blocks): nn.Identity()}
         self._ends = copy.deepcopy(network, without_blocks).to(target.device)
         rows = target.pictures * (network.patch_embed.num_patches + network.num_prefix_tokens)
@@ -53,7 +62,7 @@ class FusedTransformer:
         for depth, block in enumerate(self._blocks):
             block.add_to(tokens)
             if f"blocks.{depth}" in self._tap.layers:
-                moments.append(token_statistics(ends, tokens))
+                moments.append(token_statistics(ends, tokens, self._statistics))
         if self._tap.name == STATS:
             return torch.cat(moments, dim=1)
         pooled: Tensor = ends.forward_head(ends.norm(tokens))

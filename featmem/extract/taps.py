@@ -15,6 +15,9 @@ from featmem.extract.resnet import STAGES
 STATS = "stats"
 POOLED = "pooled"
 
+Statistics = Callable[[Tensor], Tensor]
+"""From (pictures, positions, channels) to what `statistics` returns."""
+
 
 @dataclass(frozen=True)
 class Tap:
@@ -77,7 +80,7 @@ def statistics(values: Tensor) -> Tensor:
     return torch.cat([mean, deviation], dim=1)
 
 
-def token_statistics(network: Any, tokens: Tensor) -> Tensor:
+def token_statistics(network: Any, tokens: Tensor, statistics: Statistics = statistics) -> Tensor:
     """The class token, if any, and the patch tokens' statistics, after the final LayerNorm."""
     tokens = network.norm(tokens)
     patches = statistics(tokens[:, network.num_prefix_tokens :])

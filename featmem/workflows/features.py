@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import replace
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Self, cast
 
 from featmem.imaging.sources import Source
 from featmem.memory.contents import Contents
@@ -32,11 +32,21 @@ def backbone_of(memory: Memory, contents: Contents) -> "Backbone":
 
 class FeatureReader:
     def __init__(self, memory: Memory, contents: Contents, device: str | None) -> None:
+        self._load(backbone_of(memory, contents), device)
+
+    @classmethod
+    def for_backbone(cls, backbone: "Backbone", device: str | None) -> Self:
+        """A reader for a process that holds no key to the memory."""
+        reader = cls.__new__(cls)
+        reader._load(backbone, device)
+        return reader
+
+    def _load(self, backbone: "Backbone", device: str | None) -> None:
         from featmem.extract.devices import choose_device
         from featmem.extract.extractor import Extractor
 
-        self._window = memory.recipe.window
-        self._extractor = Extractor(backbone_of(memory, contents), choose_device(device))
+        self._window = backbone.recipe.window
+        self._extractor = Extractor(backbone, choose_device(device))
 
     @property
     def warnings(self) -> list[str]:
