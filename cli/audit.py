@@ -46,7 +46,7 @@ def log(
     out: Annotated[Path | None, option("FILE", "Export them as signed JSON Lines.")] = None,
 ) -> None:
     """Show who did what, and when."""
-    _spare(out, call.passphrase_file)
+    spare_inputs(out, call.passphrase_file)
     with call.open() as memory:
         result = featmem.audit_log(
             memory, since=since, until=until, holder=holder, action=action, out=out
@@ -100,7 +100,7 @@ def trace(
     device: Device = None,
 ) -> None:
     """Show where records came from, and which models they shaped."""
-    _spare(out, call.passphrase_file, patient_file)
+    spare_inputs(out, call.passphrase_file, patient_file)
     with call.open() as memory:
         result = featmem.audit_trace(
             memory,
@@ -159,7 +159,7 @@ def report(
     device: Device = None,
 ) -> None:
     """Write all of the audit on one page, which works offline."""
-    _spare(out, call.passphrase_file)
+    spare_inputs(out, call.passphrase_file)
     with call.open() as memory, progress_bar() as progress:
         result = featmem.audit_report(
             memory,
@@ -176,7 +176,7 @@ def report(
         call.finish(result, lambda: say(f"Wrote {out}."), code=exit_code(result.leakage.failed))
 
 
-def _spare(out: Path | None, *inputs: Path | None) -> None:
+def spare_inputs(out: Path | None, *inputs: Path | None) -> None:
     """The workflows never see these files, and a lost passphrase is a lost memory."""
     from featmem.vault.disk import explained
     from featmem.workflows.tables import check_output

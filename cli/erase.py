@@ -30,10 +30,10 @@ def erase(
     patient_file: Annotated[Path | None, option("FILE", "Read the patient's id here.")] = None,
     issuer: Annotated[str | None, option("NAME", "Who issued the id, if several did.")] = None,
     file: Annotated[Path | None, option("PATH", "The records of this image.")] = None,
-    site: Annotated[str | None, option("S", "A site's records.")] = None,
+    site: Annotated[str | None, option("S", "Your site's or a peer's records.")] = None,
     episode: Annotated[int | None, option("N", "An episode's records.")] = None,
     everything: Annotated[bool, flag("--all", "Every record.")] = False,
-    no_block: Annotated[bool, flag("--no-block", "Let `ingest` store them again.")] = False,
+    no_block: Annotated[bool, flag("--no-block", "Let them be stored again.")] = False,
     dry_run: Annotated[bool, flag("--dry-run", "Only show what would go.")] = False,
     no_relearn: NoRelearn = False,
     receipt: Annotated[Path | None, option("FILE", "Save the signed receipt here too.")] = None,
@@ -44,7 +44,7 @@ def erase(
     from featmem.workflows.lessons import check_device
 
     if receipt:
-        _check_receipt_file(receipt)
+        check_receipt_file(receipt)
     check_device(device)
     with call.open() as memory:
         target: dict[str, Any] = {"patient": _patient_id(patient, patient_file), "issuer": issuer}
@@ -63,7 +63,7 @@ def erase(
             say(signed)
         try:
             if receipt:
-                _save(signed, receipt)
+                save_receipt(signed, receipt)
             if not no_relearn:
                 with progress_bar() as progress:
                     result = relearn_after(memory, result, device, progress)
@@ -81,6 +81,8 @@ def erase(
         say("No model is left." if result.model is None else f"The model is now {result.model}.")
         if no_relearn and result.models:
             say("Next: `featmem update` relearns the deleted versions.")
+        if result.peers:
+            say(f"Next: `featmem send` to {', '.join(result.peers)}, so that the erasure follows.")
         say("Backups keep these records until `featmem backup` brings each up to date.")
 
     call.finish(result, summarise)
@@ -115,15 +117,17 @@ def _extent(erasure: "Erasure") -> str:
 
 
 def _caveat(erasure: "Erasure") -> str:
+    peers = ", ".join(erasure.peers)
+    shared = peers and f" These peers may hold copies, and each then needs a bundle: {peers}."
     if erasure.exact or not erasure.models:
-        return ""
-    return (
+        return shared
+    return shared + (
         " --keep has destroyed features, so a new version can be learned only from the kept "
         "records and the untouched statistics. It may be less accurate."
     )
 
 
-def _check_receipt_file(path: Path) -> None:
+def check_receipt_file(path: Path) -> None:
     from featmem.vault import disk
     from featmem.workflows.tables import check_output
 
@@ -135,7 +139,7 @@ def _check_receipt_file(path: Path) -> None:
         path.unlink()
 
 
-def _save(signed: str, path: Path) -> None:
+def save_receipt(signed: str, path: Path) -> None:
     from featmem.vault import disk
 
     with disk.explained(f"write the receipt to {path}"):

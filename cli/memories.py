@@ -13,7 +13,7 @@ from .options import Device, NoRelearn, argument, flag, option
 from .terminal import count_of, decimal, note, percent, progress_bar, say, table, warn
 
 if TYPE_CHECKING:
-    from featmem import Status
+    from featmem import Peer, Status
 
 app = group()
 
@@ -85,6 +85,8 @@ def restore(
             note("The restore itself is complete. `featmem update` does what is left to relearn.")
         raise
 
+    warn(result.warnings)
+
     def summarise() -> None:
         say(f"Restored commit {result.commit}: {count_of(result.records, 'record')}.")
         if result.lost_commits:
@@ -94,6 +96,18 @@ def restore(
             say(f"Applied {again} again, to {count_of(result.erased, 'record')}.")
 
     call.finish(result, summarise)
+
+
+def show_peers(peers: list["Peer"]) -> None:
+    header = ["Peer", "Site", "Fingerprint", "Sent", "Unsent", "Received", "Unconfirmed erasures"]
+    rows = [
+        [
+            *(peer.name + " (removed)" * peer.removed, peer.site, peer.fingerprint),
+            *(peer.sent, peer.unsent, peer.received, peer.unconfirmed),
+        ]
+        for peer in peers
+    ]
+    table([header, *rows], left=3)
 
 
 def _show_status(status: "Status") -> None:
@@ -120,5 +134,8 @@ def _show_status(status: "Status") -> None:
         ]
         say()
         table([header.split(), *rows], left=3)
+    if status.peers:
+        say()
+        show_peers(status.peers)
     if status.waiting:
         say(f"Next: `featmem update` learns {count_of(status.waiting, 'new training record')}.")

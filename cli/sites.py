@@ -1,6 +1,206 @@
 """`peer`, `send` and `receive`."""
 
-from .commands import group
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import featmem
+from featmem.errors import UsageError
+
+from .audit import spare_inputs
+from .commands import command, group
+from .erase import check_receipt_file, save_receipt
+from .init import describe_recipe
+from .invocation import Invocation, as_fields
+from .memories import show_peers
+from .options import Device, NoRelearn, argument, flag, option
+from .terminal import count_of, note, progress_bar, say, warn
+
+if TYPE_CHECKING:
+    from featmem import ReceiveResult
 
 app = group()
 peers = group("Introduce sites to each other.")
+
+_LISTED_CLASSES = 20
+
+
+@command(peers, "card", "peer card --out general.card")
+def card(call: Invocation, out: Annotated[Path, option("FILE", "The card to write.")]) -> None:
+    """Write this site's public card."""
+    spare_inputs(out, call.passphrase_file)
+    with call.open() as memory:
+        fingerprint = featmem.peer_card(memory, out)
+
+    def summarise() -> None:
+        say(f"Wrote the card of {memory.site} to {out}. It holds no secret and no patient data.")
+        say(f"Tell your peers its fingerprint by another way, such as a call: {fingerprint}")
+
+    call.finish({"card": str(out), "site": memory.site, "fingerprint": fingerprint}, summarise)
+
+
+@command(peers, "add", "peer add north north.card")
+def add(
+    call: Invocation,
+    name: Annotated[str, argument("NAME", "What to call the site here.")],
+    card: Annotated[Path, argument("CARD", "What its `featmem peer card` wrote.")],
+    fingerprint: Annotated[
+        str | None, option("HEX", "Refuse the card unless it has this fingerprint.")
+    ] = None,
+) -> None:
+    """Trust another site, after checking its fingerprint."""
+    from featmem.exchange.card import read_card
+    from featmem.memory.memory import viewing
+    from featmem.workflows.peers import check_new_peer
+
+    shown = read_card(card.expanduser())
+    with call.open() as memory:
+        with viewing(memory) as contents:
+            check_new_peer(contents, name.strip(), shown, fingerprint)
+        note(f"This card calls its site {shown.site}. Recipe: {describe_recipe(shown.recipe)}.")
+        note(f"Its fingerprint is {shown.fingerprint}.")
+        call.confirm("Did that site tell you the same fingerprint?")
+        peer = featmem.add_peer(memory, name, card, fingerprint=shown.fingerprint)
+    warn(peer.warnings)
+    call.finish(peer, lambda: say(f"Added {peer.name}. It needs your card too."))
+
+
+@command(peers, "list", "peer list")
+def list_peers(call: Invocation) -> None:
+    """List the peers, and what has passed between you."""
+    with call.open() as memory:
+        listed = featmem.list_peers(memory)
+    warn(warning for peer in listed for warning in peer.warnings)
+    call.finish(
+        {"peers": [as_fields(peer) for peer in listed]},
+        lambda: show_peers(listed) if listed else say("No peer. `featmem peer add` adds one."),
+    )
+
+
+@command(peers, "remove", "peer remove north")
+def remove(
+    call: Invocation, name: Annotated[str, argument("NAME", "A peer's name or fingerprint.")]
+) -> None:
+    """Stop exchanging records with a site."""
+    with call.open() as memory:
+        peer = featmem.remove_peer(memory, name)
+    warn(peer.warnings)
+
+    def summarise() -> None:
+        say(f"Removed {peer.name}.")
+        if peer.sent:
+            kept = count_of(peer.sent, "record")
+            say(f"It keeps {kept} of yours. `featmem send --erasures-only` tells it of erasures.")
+        if peer.received:
+            kept = count_of(peer.received, "record")
+            say(f"This memory keeps {kept} from it. `featmem erase --site` removes them.")
+
+    call.finish(peer, summarise)
+
+
+@command(app, "send", "send --to north --out march.bundle")
+def send(
+    call: Invocation,
+    to: Annotated[str, option("NAME", "The peer.")],
+    out: Annotated[Path, option("FILE", "The bundle to write: a new file.")],
+    everything: Annotated[bool, flag("--all", "Send every record again.")] = False,
+    erasures_only: Annotated[bool, flag("--erasures-only", "Send no record or label.")] = False,
+) -> None:
+    """Write a sealed bundle with the records and erasures that a peer has not had."""
+    from featmem.memory.memory import viewing
+    from featmem.workflows.send import MAP_WARNING, choose
+
+    which = {"all": everything, "erasures_only": erasures_only}
+    with call.open() as memory:
+        if memory.recipe.is_map and not erasures_only:
+            with viewing(memory) as contents:
+                peer, rows = choose(contents, to, out.expanduser(), **which)
+            warn([MAP_WARNING])
+            call.confirm(f"Send {count_of(len(rows), 'record')} to {peer.name}?")
+        with progress_bar() as progress:
+            result = featmem.send(memory, to=to, out=out, progress=progress, **which)
+    warn(warning for warning in result.warnings if warning != MAP_WARNING)
+
+    def summarise() -> None:
+        say(
+            f"Wrote bundle {result.bundle} for {result.peer} to {out}: "
+            f"{count_of(result.records, 'record')}, {count_of(result.erasures, 'erasure')} and "
+            f"{count_of(result.confirmations, 'confirmation')}."
+        )
+        say("Next, that site runs `featmem receive`. If the file is lost, send again with --all.")
+
+    call.finish(result, summarise)
+
+
+@command(app, "receive", "receive march.bundle --receipt receipt.json")
+def receive(
+    call: Invocation,
+    file: Annotated[Path, argument("FILE", "What a peer's `featmem send` wrote.")],
+    rename: Annotated[
+        list[str] | None, option("THEIRS=OURS", "Rename a class of this peer, from now on.")
+    ] = None,
+    unblock: Annotated[bool, flag("--unblock", "Admit records that were erased here.")] = False,
+    erasures_only: Annotated[bool, flag("--erasures-only", "Take no record or label.")] = False,
+    dry_run: Annotated[bool, flag("--dry-run", "Check and count, but change nothing.")] = False,
+    no_relearn: NoRelearn = False,
+    receipt: Annotated[Path | None, option("FILE", "Save any erasure's receipt here.")] = None,
+    device: Device = None,
+) -> None:
+    """Check a peer's bundle, store its records and apply its erasures."""
+    from featmem.workflows.lessons import check_device
+    from featmem.workflows.receive import relearn_after
+
+    if not all("=" in pair for pair in rename or ()):
+        raise UsageError("--rename takes the peer's class name and yours, as THEIRS=OURS.")
+    if receipt:
+        check_receipt_file(receipt)
+    check_device(device)
+    with call.open() as memory, progress_bar() as progress:
+        result = featmem.receive(
+            memory,
+            file,
+            rename=dict(pair.split("=", 1) for pair in rename or ()),
+            unblock=unblock,
+            erasures_only=erasures_only,
+            dry_run=dry_run,
+            relearn=False,
+            progress=progress,
+        )
+        try:  # The receipt comes before relearning, which takes long and may be interrupted.
+            if receipt and result.receipt:
+                save_receipt(json.dumps(result.receipt), receipt)
+            if not (no_relearn or dry_run):
+                result = relearn_after(memory, result, device, progress)
+        except BaseException:
+            note("The bundle itself is received. `featmem update` does what is left to relearn.")
+            note(f"Receipt: {json.dumps(result.receipt)}")
+            raise
+    warn(result.warnings)
+    call.finish(result, lambda: _show_received(result, dry_run=dry_run, relearned=not no_relearn))
+
+
+def _show_received(result: "ReceiveResult", *, dry_run: bool, relearned: bool) -> None:
+    counts = {"new": result.records, "erased": result.erasures, "relabelled": result.relabelled}
+    counts |= {"here already": result.duplicate, "kept out after an erasure": result.blocked}
+    records = ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)
+    verb = "Would receive" if dry_run else "Received"
+    say(f"{verb} bundle {result.bundle} from {result.peer}. Records: {records or 'no change'}.")
+    if result.confirmed:
+        say(f"It confirms the erasure of {count_of(result.confirmed, 'record')} of yours.")
+    if names := result.new_classes:
+        more = f" and {len(names) - _LISTED_CLASSES:,} more" if names[_LISTED_CLASSES:] else ""
+        say(f"New classes: {', '.join(names[:_LISTED_CLASSES])}{more}.")
+        say("If one is a class of yours by another name, --rename THEIRS=OURS joins them.")
+    if result.models:
+        deleted = count_of(len(result.models), "model version")
+        say(f"{'Would delete' if dry_run else 'Deleted'} {deleted} that the erased records shaped.")
+    if dry_run:
+        return
+    if result.models and relearned:
+        say("No model is left." if result.model is None else f"The model is now {result.model}.")
+    if result.receipt:
+        say("The erasure's signed receipt, which holds no identifier:")
+        say(json.dumps(result.receipt))
+        say("Next: `featmem send` confirms it, and `featmem backup` brings each backup up to date.")
+    if result.records or result.relabelled or (result.models and not relearned):
+        say("Next: `featmem update` learns from the change.")

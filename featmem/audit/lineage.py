@@ -1,7 +1,7 @@
 """From records to where they came from and the versions that they shaped, and back."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -22,7 +22,7 @@ from featmem.recipe import Recipe
 from featmem.vault.holders import fingerprint
 from featmem.vault.sealing import Json
 
-_COLUMNS = ("id", "state", "site", "commit", "frame", "labels", "split", "episode")
+_COLUMNS = ("id", "state", "site", "commit", "frame", "labels", "split", "episode", "origin")
 _ROWS_AT_ONCE = 2**16
 
 
@@ -51,6 +51,10 @@ class TracedRecord:
     """Whether the given file yields the stored feature again; None if that was not tried."""
     similarity: float | None = None
     """The cosine of those two features."""
+    origin: int | None = None
+    """A received record's id at its own site."""
+    sent_to: list[str] = field(default_factory=list)
+    """The peers that were sent it; once it is erased, those that have yet to confirm that."""
 
 
 @dataclass(frozen=True)
@@ -124,10 +128,18 @@ class Lineage:
         for receipt in self._contents.erasures.receipts:
             if any(first <= record <= last for first, last in receipt["records"]):
                 time, holder, commit = receipt["time"], self._holder(receipt), receipt["sequence"]
-                erased = TracedRecord(record, "erased", time, holder, "erase", commit, [])
+                asker = self._contents.peers.with_fingerprint(receipt["asked_by"])
+                action = "receive" if receipt["asked_by"] else "erase"
+                done, due = self._erased_at_peers(record)
+                erased = TracedRecord(
+                    record, "erased", time, holder, action, commit, [], sent_to=due
+                )
                 summary = (
-                    f"Record {record} was erased on {time[:10]} by {holder}, with every model that "
-                    "it had shaped. Nothing of it is held but its number."
+                    f"Record {record} was erased on {time[:10]} by {holder}"
+                    + (f" at the request of {asker.name}" if asker else "")
+                    + ", with every model that it had shaped. Nothing of it is held but its number."
+                    + (f" Confirmed as erased by: {', '.join(done)}." if done else "")
+                    + (f" Sent to, and not yet confirmed by: {', '.join(due)}." if due else "")
                 )
                 return replace(self._trace(np.empty(0, np.intp), [erased], []), summary=summary)
         raise InputError(f"The memory has no record {record}. `featmem audit log` lists their ids.")
@@ -145,12 +157,14 @@ class Lineage:
     def records(self, rows: Rows) -> Iterator[TracedRecord]:
         contents = self._contents
         multi_label, catalog = contents.about.multi_label, contents.catalog
-        shaped = self._shaped(contents.records.take("id", rows))
+        ids, peers = contents.records.take("id", rows), contents.peers
+        shaped = self._shaped(ids)
+        sent = [(peer.name, np.isin(ids, peers.sent(peer))) for peer in peers.accounts]
         for start in range(0, len(rows), _ROWS_AT_ONCE):
             part = rows[start : start + _ROWS_AT_ONCE]
             columns = zip(*(contents.records.take(c, part).tolist() for c in _COLUMNS), strict=True)
             for place, values in enumerate(columns, start):
-                record, state, site, commit, frame, labels, split, episode = values
+                record, state, site, commit, frame, labels, split, episode, origin = values
                 entry = self._commit(commit)
                 yield TracedRecord(
                     record=record,
@@ -165,7 +179,16 @@ class Lineage:
                     label=plain_label(catalog.sets[labels], multi_label=multi_label) or None,
                     split=SPLITS[split],
                     episode=episode or None,
+                    origin=origin or None,
+                    sent_to=[name for name, mask in sent if mask[place]],
                 )
+
+    def _erased_at_peers(self, record: int) -> tuple[list[str], list[str]]:
+        """Of the peers that were sent it, those that have confirmed its erasure, and the others."""
+        peers = self._contents.peers
+        sent = [peer for peer in peers.accounts if record in peers.sent(peer)]
+        done = [peer for peer in sent if record in peers.confirmed(peer)]
+        return [peer.name for peer in done], [peer.name for peer in sent if peer not in done]
 
     @cached_property
     def _versions(self) -> list[Version]:
@@ -246,6 +269,8 @@ def _holdings(records: list[TracedRecord], recipe: Recipe, models: int, statisti
     dropped = sum(record.state == "dropped" for record in records)
     tested = sum(record.split == "test" and bool(record.episode) for record in records)
     can_be_rebuilt = recipe.is_map and dropped < len(records)
+    senders = sorted({str(record.site) for record in records if record.origin})
+    recipients = sorted({name for record in records for name in record.sent_to})
     uses = [
         *[f"to learn {counted(models, 'model version')}"] * bool(models),
         *[f"in {counted(statistics, 'shard')} of class statistics"] * bool(statistics),
@@ -258,4 +283,6 @@ def _holdings(records: list[TracedRecord], recipe: Recipe, models: int, statisti
         + ", and no picture. "
         + ("Pictures can be rebuilt from such features. " if can_be_rebuilt else "")
         + (f"Used {' and '.join(uses)}." if uses else "No existing model used this data.")
+        + (f" Received from: {', '.join(senders)}." if senders else "")
+        + (f" Sent to: {', '.join(recipients)}." if recipients else "")
     )

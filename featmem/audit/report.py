@@ -13,8 +13,10 @@ from featmem.audit.markup import Html, facts, join, tag
 from featmem.audit.membership import caveat
 from featmem.audit.reconstruction import Pairs
 from featmem.audit.report_holdings import code
+from featmem.audit.report_peers import peers_section
 from featmem.audit.verify import Verification
 from featmem.audit.wording import counted, moment, percent
+from featmem.memory import sharing
 from featmem.memory.arrays import Rows
 from featmem.memory.contents import Contents
 from featmem.vault.log import now
@@ -57,6 +59,7 @@ def sound_report(heading: Heading, contents: Contents, found: Findings) -> bytes
         "Recipe": holdings.recipe(contents),
         "Integrity": holdings.integrity(found.verification),
         "Holders": holdings.holders(contents, found.entries),
+        **({"Peers": peers_section(peers)} if (peers := sharing.standings(contents)) else {}),
         "Erasures": holdings.erasures(contents),
         "Log": holdings.log(found.entries),
     }
@@ -97,6 +100,7 @@ def _summary(contents: Contents, found: Findings) -> Html:
     if risks.membership_auroc is not None:
         results += caveat(risks.membership_interval)
     notices = [_SHOWS_PICTURES] * bool(found.pairs) + found.warnings
+    notices += [warning for peer in sharing.standings(contents) for warning in peer.warnings]
     if contents.snapshot.base.head.is_backup:
         notices.append("This is a backup. The live memory may have changed since.")
     if contents.about.recipe.is_map:

@@ -152,11 +152,11 @@ def erasures(contents: Contents) -> Html:
     rows = [
         [
             moment(receipt["time"]),
-            names[fingerprint(receipt["signer"])],
+            names[fingerprint(receipt["signer"])] + _for_whom(contents, receipt["asked_by"]),
             sum(last - first + 1 for first, last in receipt["records"]),
             id_ranges(receipt["records"]),
             ", ".join(map(str, receipt["models"])) or "none",
-            "yes" if receipt["blocked"] else "no",
+            "yes" if receipt["blocked"] or receipt["tombstones"] else "no",
         ]
         for receipt in receipts[-LISTED:]
     ]
@@ -170,6 +170,11 @@ def erasures(contents: Contents) -> Html:
             "before an erasure still holds the records until it is brought up to date."
         ),
     )
+
+
+def _for_whom(contents: Contents, asked_by: str | None) -> str:
+    peer = contents.peers.with_fingerprint(asked_by)
+    return f", for {peer.name if peer else asked_by}" if asked_by else ""
 
 
 def log(entries: list[LogEntry]) -> Html:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from featmem.errors import DamagedError
-from featmem.memory import id_sets
+from featmem.memory import id_sets, sharing
 from featmem.memory.contents import Contents
 from featmem.memory.records import COLUMNS, GROUP
 from featmem.vault.check import Fault, check_notes, check_objects, checked_log
@@ -16,6 +16,7 @@ _CONTENTS = {
     "log": "an entry of the log",
     "reads": "a note of a read",
     "statistics": "class statistics",
+    "peers": "the ledger of peers, without which erasures cannot follow what was sent",
     "backbone": "the backbone's weights",
 }
 
@@ -52,6 +53,8 @@ def verify(contents: Contents) -> Verification:
             damage.append(Damage("log", error.problem, "the log from there on"))
     if not damage and not _table_is_whole(contents):
         damage.append(Damage(GROUP, "has columns that do not fit together", "the records"))
+    if not damage and not _ledger_fits(contents):
+        damage.append(Damage("peers", "does not fit the records", "what was sent and received"))
     return Verification(not damage, len(results), entries, damage)
 
 
@@ -65,6 +68,22 @@ def _table_is_whole(contents: Contents) -> bool:
     slots = np.asarray(arrays["slot"][:])[contents.records.stored]
     ascending = (np.asarray(arrays["id"][:]), np.append(slots, arrays["features"].shape[0]))
     return all((np.diff(values) > 0).all() for values in ascending)
+
+
+def _ledger_fits(contents: Contents) -> bool:
+    """Whether only own records were sent, and each received one is a peer's, once and unerased."""
+    records, receipts = contents.records, contents.erasures.receipts
+    own, received = records["id"][records["origin"] == 0], 0
+    for peer in contents.peers.accounts:
+        theirs = np.sort(records["origin"][sharing.rows_from(contents, peer)])
+        received += len(theirs)
+        if (
+            (np.diff(theirs, prepend=0) <= 0).any()
+            or id_sets.overlap(theirs, sharing.tombstones(receipts, peer, asked_only=True))
+            or len(id_sets.without(contents.peers.sent(peer), own))
+        ):
+            return False
+    return len(own) + received == len(records)
 
 
 def _describe(contents: Contents, fault: Fault) -> Damage:

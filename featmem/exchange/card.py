@@ -1,15 +1,16 @@
 """A site's card: its public keys and its recipe, in a file that anyone may see."""
 
+import hmac
 import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from featmem.errors import DamagedError, InputError
-from featmem.memory.contents import About
+from featmem.memory.contents import About, Contents
 from featmem.recipe import Recipe
 from featmem.vault.disk import explained
 from featmem.vault.holders import PrivateKeys, is_signed, parse_public
-from featmem.vault.sealing import Json, canonical, sha256
+from featmem.vault.sealing import Json, canonical, context, sha256
 
 _MAX_BYTES = 2**16
 
@@ -24,6 +25,19 @@ class Card:
     @property
     def fingerprint(self) -> str:
         return site_fingerprint(self.public)
+
+
+def site_keys(contents: Contents) -> PrivateKeys:
+    """From the memory's lasting secret, so no change of holders and no restore can lose them."""
+    secret, uses = contents.snapshot.secret, ("site/signing", "site/opening")
+    return PrivateKeys(b"".join(hmac.digest(secret, context(use), "sha256") for use in uses))
+
+
+def mismatch(about: About, recipe: Recipe, *, multi_label: bool) -> list[str]:
+    """The parts in which another site's records would not fit this memory."""
+    ours = asdict(about.recipe) | {"multi_label": about.multi_label}
+    theirs = asdict(recipe) | {"multi_label": multi_label}
+    return [name for name in ours if ours[name] != theirs[name]]
 
 
 def site_fingerprint(public: str) -> str:

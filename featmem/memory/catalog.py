@@ -43,6 +43,9 @@ class Catalog:
             {"classes": classes, "label_sets": sets, "sites": self.sites, "issuers": self.issuers}
         )
 
+    def class_names(self) -> set[str]:
+        return set(self._spelling.values())
+
     def known_spelling(self, name: str) -> str | None:
         return self._spelling.get(class_key(name))
 

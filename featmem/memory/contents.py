@@ -10,9 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from featmem.labels import Labels
+from featmem.memory.arrays import Rows
 from featmem.memory.catalog import Catalog
 from featmem.memory.id_sets import Ids
 from featmem.memory.models import Learning, Models, Statistics
+from featmem.memory.peers import Peers
 from featmem.memory.pseudonyms import Pseudonyms
 from featmem.memory.records import TRAIN, Records
 from featmem.recipe import Recipe
@@ -81,6 +83,10 @@ class Contents:
         return Erasures(**self._json(ERASURES_KEY))
 
     @cached_property
+    def peers(self) -> Peers:
+        return Peers(self.snapshot)
+
+    @cached_property
     def holder_names(self) -> dict[str, str]:
         """By public key, former holders included, so that the log stays readable."""
         return self._json("holders")
@@ -114,9 +120,13 @@ class Changes(Contents):
         self.holder_names = {self.writer.signer.public: founder}
 
     def append(self, features: NDArray[np.float16], columns: dict[str, Any]) -> Ids:
-        ids = self.counters.record + 1 + np.arange(len(features), dtype=np.int64)
+        return self.append_rows(self.records.append_features(self.writer, [features]), columns)
+
+    def append_rows(self, slots: Rows, columns: dict[str, Any]) -> Ids:
+        """Make records of features that were appended before."""
+        ids = self.counters.record + 1 + np.arange(len(slots), dtype=np.int64)
         self.counters.record += len(ids)
-        self.records.append(self.writer, features, {**columns, "id": ids, "commit": self.sequence})
+        self.records.append(self.writer, slots, {**columns, "id": ids, "commit": self.sequence})
         return ids
 
     def relabel(self, labels: Mapping[int, Labels]) -> None:
@@ -135,6 +145,8 @@ class Changes(Contents):
             self.records.save(self.writer)
         if "catalog" in loaded:
             self.writer.put_changed("catalog", self.catalog.encode())
+        if "peers" in loaded:
+            self.peers.save(self.writer)
         if "holder_names" in loaded:
             self.writer.put_changed("holders", canonical(self.holder_names))
         keys = {"learning": "learning", "counters": COUNTERS_KEY, "erasures": ERASURES_KEY}

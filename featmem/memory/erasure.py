@@ -1,13 +1,14 @@
 """ERASE: removing records with everything that they shaped."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from featmem.memory import id_sets
+from featmem.memory import id_sets, sharing
 from featmem.memory.arrays import Rows
 from featmem.memory.contents import Changes, Contents
 from featmem.memory.models import Shard
+from featmem.memory.peers import Account
 from featmem.memory.records import TEST, State
 from featmem.memory.selection import Selection, content_digests
 from featmem.vault.holders import everyone, is_chain_of, is_signed
@@ -32,6 +33,8 @@ class Erasure:
     """The newest version that is left or was learned again."""
     receipt: Json | None = None
     """Signed, and free of identifiers. `restore` can apply it again."""
+    peers: list[str] = field(default_factory=list)
+    """The sites that may hold these records. Each needs a bundle from `send`."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -75,6 +78,7 @@ def foresee(contents: Contents, rows: Rows) -> Erasure:
         statistics=len(going.shards),
         exact=not (going.models and (contents.records["state"] == State.DROPPED).any()),
         model=max(left, default=None),
+        peers=sharing.to_tell(contents, rows),
     )
 
 
@@ -82,27 +86,47 @@ def erase(changes: Changes, selection: Selection, *, block: bool) -> Erasure:
     """Remove the selection in one commit."""
     rows = selection.rows
     outcome = foresee(changes, rows)
-    ranges = id_sets.to_ranges(changes.records.take("id", rows))
-    going = remove(changes, rows)
     blocked = block and bool(selection.digests)
     if blocked:
         add_blocks(changes, [changes.pseudonyms.blocked(digest) for digest in selection.digests])
+    tombstones = sharing.origins(changes, rows) if block else {}
+    receipt = _remove_and_sign(changes, rows, tombstones, blocked=blocked, asked_by=None)
+    counts = {"records": len(rows), "models": len(outcome.models), "statistics": outcome.statistics}
+    changes.commit(Event("erase", counts, receipt["erasure"]["records"], outcome.models))
+    return replace(outcome, receipt=receipt)
+
+
+def erase_for(changes: Changes, peer: Account, rows: Rows, asked: id_sets.Ids) -> Json:
+    """Remove what a peer has erased under its ids `asked`, and give the receipt. No commit."""
+    tombstones = {peer.fingerprint: asked}
+    return _remove_and_sign(changes, rows, tombstones, blocked=False, asked_by=peer.fingerprint)
+
+
+def _remove_and_sign(
+    changes: Changes,
+    rows: Rows,
+    tombstones: dict[str, id_sets.Ids],
+    *,
+    blocked: bool,
+    asked_by: str | None,
+) -> Json:
+    ranges = id_sets.to_ranges(changes.records.take("id", rows))
+    models = remove(changes, rows).models if len(rows) else []
     changes.counters.erasure += 1
     fields = {
         "memory": changes.writer.memory_id,
         "sequence": changes.sequence,
         "time": now(),
         "records": ranges,
-        "models": going.models,
+        "models": models,
         "blocked": blocked,
+        "tombstones": {peer: id_sets.to_ranges(ids) for peer, ids in tombstones.items()},
+        "asked_by": asked_by,
         "counters": dict(vars(changes.counters)),
     }
     erasure = changes.writer.signer.sign("erasure", fields)
     changes.erasures.receipts.append(erasure)
-    counts = {"records": len(rows), "models": len(going.models), "statistics": len(going.shards)}
-    changes.commit(Event("erase", counts, ranges, going.models))
-    receipt = {"erasure": erasure, "holder_lists": changes.writer.holder_lists}
-    return replace(outcome, receipt=receipt)
+    return {"erasure": erasure, "holder_lists": changes.writer.holder_lists}
 
 
 def erase_again(changes: Changes, erasures: list[Json], *, blocking: list[Json]) -> int:
@@ -112,6 +136,10 @@ def erase_again(changes: Changes, erasures: list[Json], *, blocking: list[Json])
     """
     records = changes.records
     rows = np.union1d(_rows_of(changes, erasures), _rows_of_blocked_patients(changes))
+    for peer in changes.peers.accounts:  # It may have come again, under another id of this memory.
+        theirs = sharing.rows_from(changes, peer)
+        buried = np.isin(records.take("origin", theirs), sharing.tombstones(erasures, peer))
+        rows = np.union1d(rows, theirs[buried])
     if len(barred := _rows_of(changes, [signed for signed in blocking if signed["blocked"]])):
         # A receipt does not say what was asked for: block the patients of whom nothing stays.
         patients = np.unique(records.take("patient", barred))

@@ -33,6 +33,10 @@ def union(*sets: Ids) -> Ids:
     return ids.compress(np.diff(ids, prepend=-1) != 0)
 
 
+def without(ids: Ids, others: Ids) -> Ids:
+    return ids.compress(~np.isin(ids, others))
+
+
 def overlap(ascending: Ids, ids: Ids) -> bool:
     places = np.searchsorted(ascending, ids)
     inside = places < len(ascending)

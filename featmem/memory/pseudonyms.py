@@ -45,6 +45,13 @@ class Pseudonyms:
     def label_key(self, kind: str, text: str) -> int:
         return self.digest(f"key/{kind}", _encoded(text))
 
+    def for_peer(self, fingerprint: str, digests: NDArray[np.uint64]) -> NDArray[np.uint64]:
+        """Digests as one peer gets them: equal ones stay equal, and 0 stays 0."""
+        distinct, places = np.unique(digests, return_inverse=True)
+        purpose = f"peer/{fingerprint}"
+        theirs = [n and self.digest(purpose, n.to_bytes(8, "little")) for n in distinct.tolist()]
+        return np.array(theirs, np.uint64)[places].reshape(digests.shape)
+
     def blocked(self, digest: int) -> str:
         """A block list entry: a digest of a digest, so the list matches no row of an old copy."""
         return f"{self.digest('blocked', digest.to_bytes(8, 'little')):016x}"

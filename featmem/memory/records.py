@@ -1,7 +1,7 @@
 """The table of records: one Zarr array for each column, and one for the features."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from enum import IntEnum
 from typing import Any, Self
 
@@ -122,13 +122,16 @@ class Records:
             raise LookupError("Only a stored record has a feature.")
         return self.take("slot", rows)
 
-    def append(
-        self, writer: Transaction, features: NDArray[np.float16], columns: Mapping[str, Any]
-    ) -> None:
-        """Add stored records. A column that is not given is zero."""
-        count, first_slot = len(features), len(self.arrays["features"])
-        given = {**columns, "state": State.STORED, "slot": first_slot + np.arange(count)}
-        self.arrays["features"].append(writer, features)
+    def append_features(self, writer: Transaction, blocks: Iterable[NDArray[np.float16]]) -> Rows:
+        """Store features as they come, and return their slots."""
+        features = self.arrays["features"]
+        first = len(features)
+        features.rewrite_from(writer, first, blocks)
+        return np.arange(first, len(features))
+
+    def append(self, writer: Transaction, slots: Rows, columns: Mapping[str, Any]) -> None:
+        """Add stored records for the features in `slots`. A column that is not given is zero."""
+        count, given = len(slots), {**columns, "state": State.STORED, "slot": slots}
         for name, (dtype, shape) in COLUMNS.items():
             values = np.broadcast_to(np.asarray(given.get(name, 0), dtype), (count, *shape))
             self.arrays[name].append(writer, values)

@@ -15,6 +15,7 @@ _AFTER_ERASURE = (
     "`featmem audit log --action erase` lists the erasures, and `featmem update` finishes one "
     "that was interrupted."
 )
+_ABOUT_RECEIVED = " Only the site that sent a record knows its patient's id, so ask there too."
 
 
 @dataclass(frozen=True, repr=False)
@@ -76,6 +77,8 @@ def select_patient(contents: Contents, patient_id: str, issuer: str | None) -> S
         raise InputError(
             "No record has that patient id. Check its spelling, letter case and leading zeros, and "
             "any --issuer. Images that were ingested without an id are found by --file."
+            + _ABOUT_RECEIVED
+            * any(peer.site_number for peer in contents.peers.accounts)
         )
     if len(found) > 1:
         names = ", ".join(sorted(repr(candidates[digest]) for digest in found))
@@ -108,6 +111,8 @@ def site_number(contents: Contents, site: str) -> int:
     for number, name in enumerate(sites):
         if name.casefold() == str(site).strip().casefold():
             return number
+    if (peer := contents.peers.called(str(site))) and peer.site_number:
+        return peer.site_number
     raise InputError(f"No record is from the site {site!r}. Known sites: {', '.join(sites)}.")
 
 

@@ -18,6 +18,19 @@ _SUITE_NAME = "X25519/HKDF-SHA256/AES-256-GCM"
 _SUITE = hpke.Suite(hpke.KEM.X25519, hpke.KDF.HKDF_SHA256, hpke.AEAD.AES_256_GCM)
 
 
+def wrap_key(key: bytes, public: str, kind: str) -> Json:
+    """A slot, which only the owner of `public` can open."""
+    wrapped = _SUITE.encrypt(key, sealing_key(public), context(kind))
+    return {"suite": _SUITE_NAME, "key": wrapped.hex()}
+
+
+def unwrap_key(slot: Json, keys: PrivateKeys, kind: str) -> bytes | None:
+    """None if the suite is unknown. Raises `InvalidTag`."""
+    if slot["suite"] != _SUITE_NAME:
+        return None
+    return _SUITE.decrypt(bytes.fromhex(slot["key"]), keys.opening, context(kind))
+
+
 @dataclass(frozen=True)
 class Keyring:
     lists: list[Json]
@@ -25,15 +38,8 @@ class Keyring:
 
     @classmethod
     def wrap(cls, root_key: bytes, lists: list[Json]) -> Self:
-        info = context(f"slot/{memory_id(lists)}")
-        slots = {
-            public: {
-                "suite": _SUITE_NAME,
-                "key": _SUITE.encrypt(root_key, sealing_key(public), info).hex(),
-            }
-            for public in lists[-1]["holders"]
-        }
-        return cls(lists, slots)
+        kind = f"slot/{memory_id(lists)}"
+        return cls(lists, {key: wrap_key(root_key, key, kind) for key in lists[-1]["holders"]})
 
     @classmethod
     def load(cls, folder: Path, name: str) -> Self:
@@ -62,10 +68,8 @@ class Keyring:
 
     def unwrap(self, keys: PrivateKeys) -> bytes:
         try:
-            slot = self.slots[keys.public]
-            if slot["suite"] == _SUITE_NAME:
-                info = context(f"slot/{memory_id(self.lists)}")
-                return _SUITE.decrypt(bytes.fromhex(slot["key"]), keys.opening, info)
+            if key := unwrap_key(self.slots[keys.public], keys, f"slot/{memory_id(self.lists)}"):
+                return key
         except (InvalidTag, KeyError, ValueError):
             raise DamagedFileError(f"keys/{self.name}", "has no sound slot for you") from None
         raise InputError("Your key slot uses a cipher suite unknown here. Upgrade featmem.")

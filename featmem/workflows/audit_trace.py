@@ -16,7 +16,7 @@ from featmem.workflows.tables import Row, table_file
 LISTED_RECORDS = 1000
 CSV_HEADER = (
     *("record", "state", "time", "holder", "action", "commit", "site", "frame"),
-    *("label", "absent", "split", "episode", "models", "confirmed"),
+    *("label", "absent", "split", "episode", "models", "confirmed", "origin", "sent_to"),
 )
 
 
@@ -106,5 +106,6 @@ def _csv_row(record: TracedRecord) -> Row:
         "label": "|".join(name for name, present in findings.items() if present),
         "absent": "|".join(name for name, present in findings.items() if not present),
         "models": " ".join(map(str, record.models)),
+        "sent_to": "|".join(record.sent_to),
     }
     return [cells[name] for name in CSV_HEADER]

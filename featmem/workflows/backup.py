@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from featmem.errors import DamagedError, InputError
-from featmem.memory import erasure, id_sets
+from featmem.memory import erasure, id_sets, sharing
 from featmem.memory.contents import Changes, Contents
 from featmem.memory.memory import Memory, PathLike, note_read, vault_of, viewing
 from featmem.vault.backup import (
@@ -27,7 +27,7 @@ from featmem.vault.identity import Identity, Passphrase, find_home
 from featmem.vault.log import Event
 from featmem.vault.sealing import Json
 from featmem.vault.vault import Vault
-from featmem.vault.witness import COUNTERS_KEY, ERASURES_KEY, Sighting
+from featmem.vault.witness import COUNTERS_KEY, ERASURES_KEY, PEERS_KEY, Sighting
 from featmem.workflows import lessons
 from featmem.workflows.progress import Progress, silent
 
@@ -56,6 +56,7 @@ class RestoreResult:
     erased: int
     records: int
     model: int | None
+    warnings: list[str]
 
 
 @dataclass(frozen=True, repr=False)
@@ -134,6 +135,7 @@ def restore(
                 erased=erased,
                 records=int(contents.records.stored.sum()),
                 model=max(contents.models.numbers(), default=None),
+                warnings=_peer_warnings(contents, since),
             )
 
 
@@ -209,6 +211,22 @@ def _check_complete(contents: Contents, since: _Since, *, has_receipts: bool) ->
     )
 
 
+def _witnessed_peers(since: _Since) -> dict[str, bool]:
+    """By fingerprint, whether each peer was still trusted."""
+    seen = since.seen
+    return dict(seen.mirrored.get(PEERS_KEY, {})) if seen and since.commits is not None else {}
+
+
+def _peer_warnings(contents: Contents, since: _Since) -> list[str]:
+    lost = [key for key in _witnessed_peers(since) if not contents.peers.with_fingerprint(key)]
+    warnings = [
+        f"The peer with the fingerprint {key} was added after the backup. Add its card again and "
+        "send it a bundle, or erasures cannot reach what it was sent."
+        for key in lost
+    ]
+    return warnings + [warning for peer in sharing.standings(contents) for warning in peer.warnings]
+
+
 def _commit_restored(changes: Changes, since: _Since) -> int:
     seen, unseen = since.seen, since.erasures
     if seen and since.commits is not None:
@@ -217,6 +235,11 @@ def _commit_restored(changes: Changes, since: _Since) -> int:
         signatures = {signed["signature"] for signed in witnessed["receipts"]}
         unseen = [signed for signed in unseen if signed["signature"] not in signatures]
     erased = erasure.erase_again(changes, since.erasures, blocking=unseen)
+    for peer in changes.peers.accounts:
+        trusted = _witnessed_peers(since).get(peer.fingerprint)
+        if peer.removed and not trusted and not sharing.misses_restore(changes, peer):
+            peer.heard = changes.writer.generation  # It got no record that the ledger forgot.
+        peer.removed |= trusted is False
 
     known = [vars(changes.counters), *(signed["counters"] for signed in since.erasures)]
     known += [seen.mirrored[COUNTERS_KEY]] if seen else []

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from featmem.learn.metrics import Scores
+from featmem.memory import sharing
 from featmem.memory.catalog import UNLABELLED
 from featmem.memory.contents import Contents
 from featmem.memory.memory import Memory, viewing
 from featmem.memory.models import Version
 from featmem.memory.records import SPLITS, TEST, TRAIN, State
+from featmem.memory.sharing import Peer
 from featmem.recipe import Recipe
 
 _LISTED_CLASSES = 10
@@ -52,6 +54,9 @@ class Status:
     learner: str
     keep: str | None
     versions: list[ModelVersion]
+    peers: list[Peer]
+    unconfirmed: dict[str, int]
+    """By peer, the erased records that it was sent and has not said that it erased too."""
     warnings: list[str]
 
 
@@ -67,6 +72,8 @@ def status(memory: Memory) -> Status:
         warnings = split_warnings(contents)
         if contents.learning.relearn:
             warnings.append("An erasure deleted model versions. `featmem update` relearns them.")
+        peers = sharing.standings(contents)
+        warnings += [warning for peer in peers for warning in peer.warnings]
         return Status(
             memory_id=memory.id,
             site=memory.site,
@@ -85,6 +92,8 @@ def status(memory: Memory) -> Status:
             learner=contents.learning.learner,
             keep=contents.learning.keep,
             versions=[describe(version) for version in versions],
+            peers=peers,
+            unconfirmed={peer.name: peer.unconfirmed for peer in peers if peer.unconfirmed},
             warnings=warnings,
         )
 

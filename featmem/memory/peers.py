@@ -1,0 +1,93 @@
+"""The ledger of other sites: who they are, and which records and erasures each has had."""
+
+import json
+from dataclasses import asdict, dataclass, field
+
+import numpy as np
+
+from featmem.memory import id_sets
+from featmem.memory.id_sets import Ids
+from featmem.vault.sealing import canonical
+from featmem.vault.snapshot import Snapshot
+from featmem.vault.transaction import Transaction
+from featmem.vault.witness import PEERS_KEY
+
+_LIST_KEY = "peers/list"
+
+
+@dataclass
+class Account:
+    """One peer. It outlasts `peer remove`, since erasures still have to follow the records."""
+
+    number: int
+    """Stands for the peer in the log."""
+    name: str
+    site: str
+    """What its card calls it."""
+    public: str
+    fingerprint: str
+    mismatch: list[str]
+    """The parts in which its recipe differs."""
+    heard: int
+    """This memory's generation, as the peer last knew it."""
+    removed: bool = False
+    site_number: int = 0
+    """Its place in the catalog's sites; 0 until it has sent a record."""
+    renames: dict[str, str] = field(default_factory=dict)
+    """From the keys of its class names to this memory's names."""
+    bundles_sent: int = 0
+    erasures_sent: int = 0
+    generation: int = 0
+    """The peer's own, as of its newest bundle."""
+    bundles_received: list[int] = field(default_factory=list)
+    """Their numbers, within that generation."""
+
+    def answers_to(self, text: str) -> bool:
+        return text.strip().casefold() in (self.name.casefold(), self.fingerprint)
+
+
+class Peers:
+    def __init__(self, source: Snapshot) -> None:
+        self._source = source
+        listed = json.loads(source.get(_LIST_KEY)) if _LIST_KEY in source else []
+        self.accounts = [Account(**fields) for fields in listed]
+
+    def with_fingerprint(self, fingerprint: str | None) -> Account | None:
+        return next((peer for peer in self.accounts if peer.fingerprint == fingerprint), None)
+
+    def called(self, text: str) -> Account | None:
+        """By name or fingerprint; failing that, by the site on its card if only one has it."""
+        named = [peer for peer in self.accounts if peer.answers_to(text)]
+        sited = [peer for peer in self.accounts if peer.site.casefold() == text.strip().casefold()]
+        if named:
+            return max(named, key=lambda peer: (not peer.removed, peer.number))
+        return sited[0] if len(sited) == 1 else None
+
+    def sent(self, peer: Account) -> Ids:
+        """Every record that was ever in a bundle for it."""
+        return self._ids(_key(peer, "sent"))
+
+    def confirmed(self, peer: Account) -> Ids:
+        """This memory's records that it says it has erased."""
+        return self._ids(_key(peer, "confirmed"))
+
+    def set_sent(self, writer: Transaction, peer: Account, ids: Ids) -> None:
+        writer.put_changed(_key(peer, "sent"), id_sets.pack(ids))
+
+    def set_confirmed(self, writer: Transaction, peer: Account, ids: Ids) -> None:
+        writer.put_changed(_key(peer, "confirmed"), id_sets.pack(ids))
+
+    def save(self, writer: Transaction) -> None:
+        if self.accounts:
+            writer.put_changed(_LIST_KEY, canonical([asdict(peer) for peer in self.accounts]))
+            trusted = {peer.fingerprint: not peer.removed for peer in self.accounts}
+            writer.put_changed(PEERS_KEY, canonical(trusted))
+
+    def _ids(self, key: str) -> Ids:
+        if key not in self._source:
+            return np.empty(0, np.int64)
+        return id_sets.unpack(self._source.get(key))
+
+
+def _key(peer: Account, part: str) -> str:
+    return f"peers/{peer.number}/{part}"

@@ -1,0 +1,136 @@
+"""Where things stand between a memory and its peers."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from featmem.memory import id_sets
+from featmem.memory.arrays import Rows
+from featmem.memory.contents import Contents
+from featmem.memory.id_sets import Ids
+from featmem.memory.peers import Account
+from featmem.vault.sealing import Json
+
+
+@dataclass(frozen=True)
+class Peer:
+    """Another site, and what has passed between the two."""
+
+    number: int
+    """Stands for it in the log."""
+    name: str
+    site: str
+    """What its card calls it."""
+    fingerprint: str
+    removed: bool
+    sent: int
+    """Records of this memory that it was sent, without those erased since."""
+    unsent: int
+    """Records that the next bundle would carry."""
+    received: int
+    """Records from it that this memory holds."""
+    unconfirmed: int
+    """Erased records that it was sent, and has not said that it erased too."""
+    warnings: list[str]
+
+
+def standings(contents: Contents) -> list[Peer]:
+    """Every peer, and each removed one with which records are still shared."""
+    peers = (standing(contents, account) for account in contents.peers.accounts)
+    return [p for p in peers if not p.removed or p.sent or p.received or p.warnings]
+
+
+def standing(contents: Contents, peer: Account) -> Peer:
+    sent = contents.peers.sent(peer)
+    erased = erased_among(contents, sent)
+    unconfirmed = len(id_sets.without(erased, contents.peers.confirmed(peer)))
+    send = "`featmem send --erasures-only`" if peer.removed else "`featmem send`"
+    warnings = []
+    if unconfirmed:
+        remedy = (
+            f"{send} writes the bundle that tells it"
+            if len(erased) > peer.erasures_sent
+            else "Its next bundle will, once it has received yours"
+        )
+        warnings.append(f"Erasures that {peer.name} has not confirmed: {unconfirmed:,}. {remedy}.")
+    if misses_restore(contents, peer):
+        warnings.append(
+            f"{peer.name} has not confirmed a bundle since this memory was restored, so it may "
+            f"hold records that are lost or erased here. {send} withdraws them."
+        )
+    return Peer(
+        number=peer.number,
+        name=peer.name,
+        site=peer.site,
+        fingerprint=peer.fingerprint,
+        removed=peer.removed,
+        sent=len(sent) - len(erased),
+        unsent=0 if peer.removed else len(sendable(contents, sent)),
+        received=len(rows_from(contents, peer)),
+        unconfirmed=unconfirmed,
+        warnings=warnings + recipe_warnings(peer),
+    )
+
+
+def recipe_warnings(peer: Account) -> list[str]:
+    warning = (
+        f"{peer.name} has another recipe ({', '.join(peer.mismatch)}), so each side refuses the "
+        "other's bundles. One of you needs a memory from `featmem init --like CARD`."
+    )
+    return [warning] if peer.mismatch and not peer.removed else []
+
+
+def misses_restore(contents: Contents, peer: Account) -> bool:
+    """A restore forgets what was sent after the backup."""
+    return peer.heard != contents.snapshot.root.generation
+
+
+def erased_among(contents: Contents, ids: Ids) -> Ids:
+    return id_sets.without(ids, contents.records["id"][contents.records.present])
+
+
+def sendable(contents: Contents, but: Ids) -> Rows:
+    """The memory's own records that have a feature. Received ones go no further."""
+    records = contents.records
+    return np.flatnonzero(records.stored & (records["origin"] == 0) & ~np.isin(records["id"], but))
+
+
+def rows_from(contents: Contents, peer: Account) -> Rows:
+    if not peer.site_number:
+        return np.empty(0, np.intp)
+    return np.flatnonzero(contents.records["site"] == peer.site_number)
+
+
+def to_tell(contents: Contents, rows: Rows) -> list[str]:
+    """The peers that may hold any of these records."""
+    ids = contents.records.take("id", rows)[contents.records.take("origin", rows) == 0]
+    return [
+        peer.name
+        for peer in contents.peers.accounts
+        if id_sets.overlap(contents.peers.sent(peer), ids)
+        or (len(ids) and misses_restore(contents, peer))
+    ]
+
+
+def origins(contents: Contents, rows: Rows) -> dict[str, Ids]:
+    """The received ones among these records: by peer's fingerprint, their ids there."""
+    sites, ids = (contents.records.take(column, rows) for column in ("site", "origin"))
+    return {
+        peer.fingerprint: np.sort(theirs)
+        for peer in contents.peers.accounts
+        if peer.site_number and len(theirs := ids[sites == peer.site_number])
+    }
+
+
+def tombstones(erasures: list[Json], peer: Account, *, asked_only: bool = False) -> Ids:
+    """The peer's ids of its records that were erased here, or only those that it asked for.
+
+    They lie in the signed erasures, so they outlive a restore just as those do.
+    """
+    return id_sets.union(
+        *(
+            id_sets.from_ranges(signed["tombstones"].get(peer.fingerprint, []))
+            for signed in erasures
+            if signed["asked_by"] or not asked_only
+        )
+    )

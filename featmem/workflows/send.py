@@ -1,0 +1,135 @@
+"""`send`: one sealed file with what a peer has not had."""
+
+import secrets
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from featmem.errors import InputError, StorageError, UsageError
+from featmem.exchange import outgoing
+from featmem.exchange.bundle import BundleWriter
+from featmem.exchange.card import site_keys
+from featmem.memory import id_sets, sharing
+from featmem.memory.arrays import Rows
+from featmem.memory.contents import Changes, Contents
+from featmem.memory.memory import Memory, PathLike, changing
+from featmem.memory.peers import Account
+from featmem.memory.records import State
+from featmem.vault import disk
+from featmem.vault.log import Event
+from featmem.workflows.peers import find_peer
+from featmem.workflows.progress import Progress, silent
+from featmem.workflows.tables import check_output
+
+MAP_WARNING = "These features are maps, from which the peer can rebuild recognisable pictures."
+
+
+@dataclass(frozen=True)
+class SendResult:
+    peer: str
+    bundle: int
+    """Its number among the bundles to this peer."""
+    records: int
+    erasures: int
+    """Every erased record that this peer was ever sent."""
+    confirmations: int
+    """The peer's records that were erased here at its request."""
+    dropped: int
+    """Records that would be in it, had `--keep` not destroyed their features."""
+    warnings: list[str]
+
+
+def send(
+    memory: Memory,
+    *,
+    to: str,
+    out: PathLike,
+    all: bool = False,
+    erasures_only: bool = False,
+    progress: Progress = silent,
+) -> SendResult:
+    """Write a bundle with this site's own records that the peer `to` has not had, or `all` of them.
+
+    Every bundle also carries today's labels, and all erasures and confirmations that the peer is
+    owed. Pictures can be rebuilt from a map tap's features.
+    """
+    path = Path(out).expanduser()
+    with changing(memory) as changes:
+        peer, rows = choose(changes, to, path, all=all, erasures_only=erasures_only)
+        dropped = 0 if erasures_only else _unsendable(changes, peer, all=all)
+        letter = outgoing.account_for(changes, peer, rows, with_labels=not erasures_only)
+        result = SendResult(
+            peer=peer.name,
+            bundle=letter.number,
+            records=len(rows),
+            erasures=len(letter.erased),
+            confirmations=len(letter.confirmed),
+            dropped=dropped,
+            warnings=_warnings(changes, peer, len(rows), dropped),
+        )
+        counted = ("bundle", "records", "erasures", "confirmations")
+        counts = {"peer": peer.number} | {name: getattr(result, name) for name in counted}
+        draft = path.with_name(f".{secrets.token_hex(4)}{disk.TEMPORARY_SUFFIX}")
+        try:
+            with disk.explained(f"write {path}"), draft.open("xb") as file:
+                bundle = BundleWriter(file)
+                outgoing.write_records(changes, peer, rows, bundle, partial(progress, "Sealing"))
+                letter.write(bundle)
+                # The ledger comes first: erasures could not follow a bundle that it does not know.
+                changes.commit(Event("send", counts, id_sets.span(letter.enclosed)))
+                bundle.sign(site_keys(changes), peer.public)
+            with disk.explained(f"write {path}"):
+                draft.replace(path)
+                disk.sync_folder(path.parent)
+        except StorageError as error:
+            if changes.writer.committed:
+                raise StorageError(f"{error} Add --all: the records now count as sent.") from None
+            raise
+        finally:
+            draft.unlink(missing_ok=True)
+    return result
+
+
+def choose(
+    contents: Contents, to: str, out: Path, *, all: bool, erasures_only: bool
+) -> tuple[Account, Rows]:
+    """The peer, and the records that its bundle would carry."""
+    if all and erasures_only:
+        raise UsageError("Give only one of --all and --erasures-only.")
+    peer = find_peer(contents, to)
+    if peer.removed and not erasures_only:
+        raise InputError(
+            f"The peer {peer.name} was removed, and gets no more records. --erasures-only tells it "
+            "of erasures; `featmem peer add` trusts it again."
+        )
+    with disk.explained(f"write {out}"):
+        check_output(out)
+        if out.exists():
+            raise UsageError(
+                f"{out} exists, and may be a bundle that is still due. Name a new file."
+            )
+    if erasures_only:
+        return peer, np.empty(0, np.intp)
+    return peer, sharing.sendable(contents, _left_out(contents, peer, all=all))
+
+
+def _left_out(contents: Contents, peer: Account, *, all: bool) -> id_sets.Ids:
+    return id_sets.union() if all else contents.peers.sent(peer)
+
+
+def _unsendable(contents: Contents, peer: Account, *, all: bool) -> int:
+    records = contents.records
+    dropped = records["id"][(records["state"] == State.DROPPED) & (records["origin"] == 0)]
+    return len(id_sets.without(dropped, _left_out(contents, peer, all=all)))
+
+
+def _warnings(changes: Changes, peer: Account, records: int, dropped: int) -> list[str]:
+    warnings = [MAP_WARNING] if records and changes.about.recipe.is_map else []
+    if dropped:
+        warnings.append(
+            f"Records that cannot be sent, since --keep destroyed their features: {dropped:,}. "
+            "Send before `update`."
+        )
+    return warnings + sharing.recipe_warnings(peer)
