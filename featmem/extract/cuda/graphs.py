@@ -1,0 +1,52 @@
+"""A backbone's many launches, recorded once and replayed as one."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from featmem.extract.cuda.card import is_out_of_memory
+
+_WARM_UPS = 2
+
+
+class Graphed:
+    """`forward` of whatever `images` then holds. The next call overwrites the result."""
+
+    def __init__(self, forward: Callable[[Tensor], Tensor], images: Tensor) -> None:
+        # A graph holds only addresses, so these two keep the weights and the input alive.
+        self._forward, self._images = forward, images
+        self._recording = _record(forward, images) if images.is_cuda else None
+
+    @property
+    def is_recorded(self) -> bool:
+        return self._recording is not None
+
+    def __call__(self) -> Tensor:
+        if self._recording is None:
+            return self._forward(self._images)
+        graph, result = self._recording
+        graph.replay()
+        return result
+
+
+def _record(
+    forward: Callable[[Tensor], Tensor], images: Tensor
+) -> tuple[torch.cuda.CUDAGraph, Tensor] | None:
+    """None for a network that cannot be recorded, because it waits for the card on its way."""
+    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()  # type: ignore[no-untyped-call]
+    stream.wait_stream(torch.cuda.current_stream())
+    # Selected here too, because torch leaves the stream selected when a recording fails.
+    with torch.cuda.stream(stream):
+        # Compiling, choosing algorithms and making workspaces must all come before the recording.
+        for _ in range(_WARM_UPS):
+            forward(images)
+        try:
+            # Other threads of the caller's process stay free to use the card meanwhile.
+            with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+                result = forward(images)
+        except RuntimeError as error:
+            if is_out_of_memory(error):
+                raise
+            return None
+    return graph, result

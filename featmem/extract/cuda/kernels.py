@@ -1,0 +1,50 @@
+"""Each step as a Triton kernel, or as torch operations once Triton has failed."""
+
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Any
+
+from torch import Tensor
+
+from featmem.extract.cuda import torch_kernels
+from featmem.extract.cuda.card import is_out_of_memory
+from featmem.extract.cuda.parcels import Entry
+
+
+class Kernels:
+    """The steps are described in `torch_kernels`."""
+
+    def __init__(self, *, triton: bool = True) -> None:
+        self.uses_triton = triton
+        self.failure: str | None = None
+        """The type of the error for which Triton was given up."""
+
+    def resize(
+        self, block: Tensor, entries: Sequence[Entry], scaling: Tensor, images: Tensor
+    ) -> None:
+        self._run("resize", block, entries, scaling, images)
+
+    def statistics(self, values: Tensor) -> Tensor:
+        result: Tensor = self._run("statistics", values)
+        return result
+
+    def activate(self, maps: Tensor, bias: Tensor, shortcut: Tensor | None = None) -> Tensor:
+        self._run("activate", maps, bias, shortcut)
+        return maps
+
+    def activate_and_pool(self, maps: Tensor, bias: Tensor) -> Tensor:
+        result: Tensor = self._run("activate_and_pool", maps, bias)
+        return result
+
+    def _run(self, step: str, *arguments: object) -> Any:
+        if self.uses_triton:
+            try:
+                kernels = import_module("featmem.extract.cuda.triton_kernels")
+                return getattr(kernels, step)(*arguments)
+            # Triton may be absent, lack a C compiler or a cache folder, or not know the card.
+            # Each has its own type of error, and all come before the kernel has written anything.
+            except Exception as error:
+                if is_out_of_memory(error):
+                    raise
+                self.uses_triton, self.failure = False, type(error).__name__
+        return getattr(torch_kernels, step)(*arguments)

@@ -1,0 +1,167 @@
+"""Decoded pictures to features on a card. No test has run this on one: see docs/gpu.md."""
+
+import copy
+import math
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from featmem.errors import InputError
+from featmem.extract.backbones import Backbone
+from featmem.extract.cuda import card
+from featmem.extract.cuda.admission import MAX_HELD_BYTES, Admission, fit_for_card
+from featmem.extract.cuda.graphs import Graphed
+from featmem.extract.cuda.kernels import Kernels
+from featmem.extract.cuda.parcels import parcels_of
+from featmem.extract.cuda.resnet import CardResNet
+from featmem.extract.cuda.transfers import Transfers
+from featmem.extract.fused_vit import FusedTransformer, is_plain_transformer
+from featmem.extract.kernels import Target
+from featmem.extract.resnet import ResNet
+from featmem.extract.taps import read_tap
+from featmem.imaging.picture import Picture
+
+_CALLS_PER_BATCH = 4
+"""The first call of a batch waits for its pictures. Those of the others travel meanwhile."""
+_VALUES_PER_BATCH = 2**26
+"""Bounds the RAM of a map tap's features."""
+
+_Forward = Callable[[Tensor], Tensor]
+
+
+class CudaPath:
+    """Call `prepare` from any thread, and `features` from one thread at a time.
+
+    Given the CPU as its device, it takes the same steps without pinned memory, streams or graphs,
+    and by default in float32. That is for checking it where there is no card.
+    """
+
+    batch_bytes = MAX_HELD_BYTES // 4
+    """A batch of this many bytes (`admission.bytes_of`) keeps the card busy whatever its count.
+    Ending it there leaves room for raw pictures in the next ones."""
+
+    def __init__(
+        self, backbone: Backbone, device: torch.device, dtype: torch.dtype | None = None
+    ) -> None:
+        if device.type == "cuda" and device.index is None:
+            device = torch.device("cuda", torch.cuda.current_device())
+        self._backbone, self._recipe, self._device = backbone, backbone.recipe, device
+        self._dtype = dtype or (torch.float16 if device.type == "cuda" else torch.float32)
+        self._admit = Admission(self._recipe.size)
+        self._station: _Station | None = None
+        self.kernels = Kernels()
+        try:
+            fitting = card.pictures_per_call(device, self._recipe.size)
+        except RuntimeError as error:
+            if not card.is_out_of_memory(error):
+                raise
+            raise _too_full(device) from error
+        self._most = max(1, _VALUES_PER_BATCH // math.prod(self._recipe.shape))
+        self.pictures_per_call = min(fitting, self._most)
+
+    @property
+    def batch_size(self) -> int:
+        """The count of pictures that keeps the card busy for one call of `features`."""
+        return self.pictures_per_call * min(_CALLS_PER_BATCH, self._most // self.pictures_per_call)
+
+    @property
+    def is_graphed(self) -> bool:
+        """Whether the last features came from a CUDA graph."""
+        return self._station is not None and self._station.backbone.is_recorded
+
+    def prepare(self, picture: Picture) -> Picture:
+        """The raw picture or, where holding that would take too much RAM, the resized one."""
+        return self._admit(picture)
+
+    def features(self, pictures: Sequence[Picture]) -> Tensor:
+        """One float16 feature for each picture, on the CPU. An overflow is left not finite."""
+        features = torch.empty(len(pictures), *self._recipe.shape, dtype=torch.float16)
+        done = 0
+        while done < len(pictures):
+            chosen = pictures[done : done + self.batch_size]
+            batch = [fit_for_card(p, self._recipe.size) for p in chosen]
+            if (result := self._unless_full(batch)) is None:
+                # Out here, no traceback holds the tensors of the failed attempt.
+                self._shrink()
+            else:
+                features[done : done + len(batch)] = result
+                done += len(batch)
+        return features
+
+    def _unless_full(self, pictures: Sequence[Picture]) -> Tensor | None:
+        try:
+            with card.selected(self._device), torch.inference_mode():
+                if self._station is None:
+                    target = Target(self._device, self._dtype, self.pictures_per_call)
+                    self._station = _Station(self._backbone, target, self.kernels)
+                return self._station.features(pictures).cpu()
+        except RuntimeError as error:
+            if not card.is_out_of_memory(error):
+                raise
+            return None
+
+    def _shrink(self) -> None:
+        # Queued work may still use the station's graph and buffers.
+        torch.get_device_module(self._device).synchronize(self._device)
+        self._station = None
+        card.release_memory()
+        if self.pictures_per_call == 1:
+            raise _too_full(self._device)
+        self.pictures_per_call //= 2
+
+
+class _Station:
+    """All that lives on the card, for calls of one shape. A short call leaves old images behind."""
+
+    def __init__(self, backbone: Backbone, target: Target, kernels: Kernels) -> None:
+        recipe, device = backbone.recipe, target.device
+        self._recipe, self._kernels = recipe, kernels
+        self._transfers = Transfers(device)
+        self._scaling = torch.tensor([recipe.mean, recipe.std], dtype=torch.float32).to(device)
+        shape = (target.pictures, recipe.size, recipe.size, len(recipe.mean))
+        self._images = torch.zeros(shape, dtype=torch.float32, device=device)
+        forward = _forward(backbone, target, kernels)
+        self.backbone = Graphed(forward, self._images.permute(0, 3, 1, 2))
+
+    def features(self, pictures: Sequence[Picture]) -> Tensor:
+        """Only queues work, so the CPU writes the next parcel while the card computes."""
+        shape, step = (len(pictures), *self._recipe.shape), len(self._images)
+        features = self._images.new_empty(shape, dtype=torch.float16)
+        for start in range(0, len(pictures), step):
+            filled = 0
+            for parcel in parcels_of(pictures[start : start + step], self._recipe.size):
+                images = self._images[filled : filled + len(parcel.entries)]
+                with self._transfers.sent(parcel) as block:
+                    self._kernels.resize(block, parcel.entries, self._scaling, images)
+                filled += len(parcel.entries)
+            features[start : start + filled] = self.backbone()[:filled]
+        return features
+
+
+def _forward(backbone: Backbone, target: Target, kernels: Kernels) -> _Forward:
+    network, tap = backbone.network, backbone.tap
+    if isinstance(network, ResNet):
+        return CardResNet(network, tap, target, kernels)
+    if is_plain_transformer(network):
+        return FusedTransformer(network, tap, target, statistics=kernels.statistics)
+
+    placed = copy.deepcopy(network).to(target.device)
+    for weight in placed.parameters():
+        if weight.ndim == 4:
+            weight.data = weight.contiguous(memory_format=torch.channels_last)
+
+    def forward(images: Tensor) -> Tensor:
+        # A graph must not refer to the casts that autocast would cache and then free.
+        reduced = target.dtype != torch.float32
+        with torch.autocast(target.device.type, torch.float16, reduced, cache_enabled=False):
+            return read_tap(placed, tap, images)
+
+    return forward
+
+
+def _too_full(device: torch.device) -> InputError:
+    return InputError(
+        f"The card {device} has too little free memory for even one picture. "
+        "Close other programs that use it, name another --device, or use --device cpu."
+    )
