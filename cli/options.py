@@ -42,6 +42,7 @@ Window = Annotated[
 ]
 NoPassphrase = Annotated[bool, flag("--no-passphrase", "Leave the identity's key unprotected.")]
 NoRelearn = Annotated[bool, flag("--no-relearn", "Leave relearning to the next `update`.")]
+Split = Annotated[str, option("NAME", "auto (by patient), train or test.", callback=lower_case)]
 KeyColumn = Annotated[str | None, option("NAME", "The sheet's column that names the images.")]
 LabelColumn = Annotated[str | None, option("NAME", "The sheet's label column, or A,B,C.")]
 
@@ -74,12 +75,16 @@ class LabelOptions:
 
 @dataclass(frozen=True)
 class IngestOptions:
-    split: Annotated[
-        str, option("NAME", "auto (by patient), train or test.", callback=lower_case)
-    ] = "auto"
+    split: Split = "auto"
     unblock: Annotated[bool, flag("--unblock", "Admit erased patients who consent again.")] = False
     dry_run: Annotated[bool, flag("--dry-run", "Read and count, but store nothing.")] = False
     report: Annotated[Path | None, option("CSV", "List every file with its outcome.")] = None
+    ray: Annotated[
+        str | None, option("ADDRESS", "Read the images on a Ray cluster: HOST:PORT, auto or local.")
+    ] = None
+    ray_workers: Annotated[
+        int | None, option("N", "Workers for --ray.  [default: one for each GPU or 4 cores]")
+    ] = None
 
 
 def parse_window(text: str | None) -> tuple[float, float] | None:

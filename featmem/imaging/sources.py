@@ -25,6 +25,7 @@ _SYSTEM_FOLDER = re.compile(
 )
 _NO_IMAGE_NAME = re.compile(r"\..*|.*\.(txt|log|csv|tsv|json|xml|html?|ini|md|lock)", re.IGNORECASE)
 _LOOP = "a symbolic link loop; remove the link"
+GONE = "a broken link, or the file has gone; restore the file or remove the link"
 
 _Read = Callable[[], bytes]
 
@@ -38,6 +39,10 @@ class Source:
     relative: PurePosixPath
     """The path below PATH, or the file's name if PATH is the file. It never leads out of PATH."""
     _read: _Read = field(compare=False)
+    file: Path | None = field(default=None, compare=False)
+    """The file, or its archive. None if no file lies behind `read`."""
+    member: int | None = field(default=None, compare=False)
+    """Its place in the archive."""
 
     @property
     def is_system_file(self) -> bool:
@@ -94,12 +99,12 @@ def _sources_below(root: Path) -> Iterator[Source]:
             except (Skipped, Failed) as problem:
                 read = _refusal(type(problem), str(problem))
             else:
-                for inner, read_member in members:
-                    yield Source(f"{name}/{inner}", relative / inner, read_member)
+                for place, (inner, read_member) in enumerate(members):
+                    yield Source(f"{name}/{inner}", relative / inner, read_member, path, place)
                 continue
         if path == root:
             relative = PurePosixPath(_printable(path.name))
-        yield Source(name, relative, read or partial(_read_file, path))
+        yield Source(name, relative, read or partial(read_file, path), None if read else path)
 
 
 def _walk(root: Path) -> Iterator[tuple[Path, _Read | None]]:
@@ -147,7 +152,7 @@ def _is_zip(path: Path) -> bool:
         return False  # Reading it will report why.
 
 
-def _read_file(path: Path) -> bytes:
+def read_file(path: Path) -> bytes:
     with path.open("rb") as file:
         size = os.fstat(file.fileno()).st_size
         if size > HEAD_BYTES:
@@ -168,7 +173,7 @@ def _why_unreadable(error: OSError) -> str:
     if error.errno == errno.ELOOP:
         return _LOOP
     if isinstance(error, FileNotFoundError | NotADirectoryError):
-        return "a broken link, or the file has gone; restore the file or remove the link"
+        return GONE
     if isinstance(error, PermissionError):
         return "no permission to read it; change its permissions"
     return f"it cannot be read ({error.strerror}); check the disk or share, and run again"

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain
 
 import numpy as np
+from numpy.typing import NDArray
 
 from featmem.imaging.keys import KEY_KINDS
 from featmem.labels import Labels
@@ -78,6 +80,11 @@ class KnownRecords:
             if old.file != new.file or old.is_another_patient(new):
                 yield old
 
+    def has_place(self, place: int) -> bool:
+        """Whether a record that was stored before this run has this place."""
+        places, wanted = self._sorted_places, np.uint64(place)
+        return bool(places.searchsorted(wanted) < places.searchsorted(wanted, "right"))
+
     def split_of(self, patient: int) -> int | None:
         stored = next(self._stored("patient", *self._range("patient", patient)), None)
         return stored.split if stored else self._added_patients.get(patient)
@@ -90,6 +97,10 @@ class KnownRecords:
 
     def relabel(self, old: Known, labels: Labels) -> None:
         old.labels = self._relabelled[old.row] = labels
+
+    @cached_property
+    def _sorted_places(self) -> NDArray[np.uint64]:
+        return np.sort(self._places)
 
     def _range(self, column: str, digest: int) -> tuple[int, int]:
         values, wanted = self._sorted[column], np.uint64(digest)

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from featmem.memory.memory import Memory, PathLike, changing, vault_of, viewing
+from featmem.workflows.cluster import ClusterReader, choose_cluster
 from featmem.workflows.features import FeatureReader
 from featmem.workflows.frames import FrameChoice, Names, Paths, Problem, gather, read_frames
 from featmem.workflows.ingest_summary import REPORT_HEADER, IngestResult, Tally
@@ -37,6 +38,8 @@ def ingest(
     dry_run: bool = False,
     report: PathLike | None = None,
     device: str | None = None,
+    ray: str | None = None,
+    ray_workers: int | None = None,
     progress: Progress = silent,
 ) -> IngestResult:
     """Store a feature for each image below `paths`. The arguments are those of `featmem ingest`.
@@ -47,6 +50,7 @@ def ingest(
     started = time.monotonic()
     options = LabelOptions(labels, key_column, label_column, patient_column, patient_from, split)
     choice = FrameChoice(str(frames), modality, view)
+    cluster = choose_cluster(memory.recipe, ray, ray_workers, device, dry_run=dry_run)
     report_path = None if report is None else Path(report)
     sources = gather(paths)
     if report_path:
@@ -59,7 +63,12 @@ def ingest(
         with viewing(memory) as contents:
             labeller = Labeller(options, contents, sources)
             intake = Intake(contents, labeller, unblock=unblock)
-            reader = None if dry_run else FeatureReader(memory, contents, device)
+            reader: FeatureReader | ClusterReader | None = None
+            if cluster:
+                weights = contents.backbone_weights()
+                reader = ClusterReader(cluster, memory.recipe, weights, intake.has_seen_path)
+            elif not dry_run:
+                reader = FeatureReader(memory, contents, device)
         if reader:
             items = reader.read(sources, choice, intake.needs_pixels)
         else:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from featmem.imaging.keys import KEY_KINDS
+from featmem.imaging.sources import Source
 from featmem.labels import Labels, overlay
 from featmem.memory import id_sets
 from featmem.memory.contents import Changes, Contents
@@ -38,7 +39,7 @@ class _Waiting:
 
 
 class Intake:
-    """Valid for as long as its maker holds the writer's lock."""
+    """Valid for as long as the only commits are its own."""
 
     def __init__(self, contents: Contents, labeller: Labeller, *, unblock: bool) -> None:
         self._labeller = labeller
@@ -54,6 +55,10 @@ class Intake:
     def waiting_bytes(self) -> int:
         features = self._waiting.features
         return len(features) * features[0].nbytes if features else 0
+
+    def has_seen_path(self, source: Source) -> bool:
+        """Whether a record came from this path below PATH, so that the file may be stored."""
+        return self._known.has_place(place_of(self._labeller.path_keys(source)))
 
     def needs_pixels(self, frame: Frame) -> bool:
         """Asked by the decoding threads. A no stays true, so `decide` never misses the pixels."""
@@ -95,7 +100,7 @@ class Intake:
     def discard(self) -> None:
         self._waiting = _Waiting()
 
-    def commit(self, changes: Changes) -> None:
+    def commit(self, changes: Changes, action: str = "ingest") -> None:
         waiting, self._waiting = self._waiting, _Waiting()
         ids = np.empty(0, np.int64)
         if waiting.records:
@@ -108,7 +113,7 @@ class Intake:
             "labelled": len(waiting.labels),
             "unblocked": len(waiting.unblocked),
         }
-        changes.commit(Event("ingest", counts, id_sets.span(ids)))
+        changes.commit(Event(action, counts, id_sets.span(ids)))
 
     def _candidate(self, frame: Frame, facts: Facts) -> Known:
         file = self._pseudonyms.file(frame.sha256)

@@ -102,6 +102,9 @@ class Labeller:
         if self.matcher:
             self.matcher.check((s.name, self._keys(s)) for s in sources if not s.is_system_file)
 
+    def path_keys(self, source: Source) -> dict[str, int]:
+        return self._keys(source)
+
     def facts(self, source: Source, header: Header) -> Facts:
         keys = self._keys(source, header)
         from_path = self._patient_in_path(source)

@@ -1,0 +1,103 @@
+"""The actors of `ingest --ray`. Neither holds a key to the memory."""
+
+import math
+import traceback
+from collections.abc import Iterator
+from contextlib import closing
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from featmem.errors import FeatmemError, InputError
+from featmem.recipe import Recipe
+from featmem.vault.holders import PrivateKeys
+from featmem.vault.sealing import Json
+from featmem.version import VERSION
+from featmem.workflows import cluster_messages as messages
+from featmem.workflows.features import FeatureReader
+from featmem.workflows.frames import FrameChoice, read_frames
+
+_REPLY_BYTES = 8 * 2**20
+
+
+class KeyDesk:
+    """Hands the run's key to each worker that starts. Ray carries it only wrapped."""
+
+    def __init__(self) -> None:
+        self._keys = PrivateKeys.generate()
+        self._key = b""
+
+    def public(self) -> str:
+        return self._keys.public
+
+    def deposit(self, wrapped: bytes) -> None:
+        self._key = messages.unwrap_key(wrapped, self._keys)
+
+    def wrap_for(self, public: str) -> bytes:
+        return messages.wrap_key(self._key, public)
+
+
+class Worker:
+    """Turns sealed jobs into sealed replies. `setup` holds the reference to the sealed backbone."""
+
+    def __init__(self, desk: Any, setup: list[Any]) -> None:
+        import ray
+
+        keys = PrivateKeys.generate()
+        self._key = messages.unwrap_key(ray.get(desk.wrap_for.remote(keys.public)), keys)
+        self._settings, self._weights = messages.unpack(self._key, "setup", ray.get(setup[0]))
+        self._finder = messages.SourceFinder()
+
+    def __call__(self, batch: dict[str, Any]) -> Iterator[dict[str, Any]]:
+        for sealed in batch["job"]:
+            job, _ = messages.unpack(self._key, "job", bytes(sealed))
+            for part, (fields, payload) in enumerate(self._replies_or_error(job)):
+                numbered = {**fields, "job": job["number"], "part": part}
+                reply = messages.pack(self._key, "reply", numbered, payload)
+                yield {"reply": np.array([reply], object)}
+
+    def _replies_or_error(self, job: Json) -> Iterator[tuple[Json, bytes]]:
+        """No exception reaches Ray, which would log its text."""
+        try:
+            yield from self._replies(job)
+        except FeatmemError as error:
+            yield {"error": str(error)}, b""
+        except Exception as error:
+            place = traceback.extract_tb(error.__traceback__)[-1]
+            where = f"{Path(place.filename).name}:{place.lineno}"
+            yield {"error": f"{type(error).__name__} at {where}. Please report this line."}, b""
+
+    def _replies(self, job: Json) -> Iterator[tuple[Json, bytes]]:
+        if self._settings["version"] != VERSION:
+            raise InputError(
+                f"It has featmem {VERSION}. Install {self._settings['version']} on every node."
+            )
+        sources = [self._finder.find(*numbered) for numbered in enumerate(job["sources"])]
+        choice = FrameChoice(**job["choice"])
+        if job["decode"]:
+            items = self._reader.read(sources, choice)
+        else:
+            items = read_frames(sources, choice, None, lambda _: np.empty(0), lambda _: False)
+        # By count and never by time: Ray resumes a killed task at the next reply's number.
+        size = max(_REPLY_BYTES // (2 * math.prod(self._settings["recipe"]["shape"])), 1)
+        with closing(items):
+            while True:
+                part = [item for _, item in islice(items, size)]
+                described, features = messages.describe_items(part)
+                warnings = self._reader.warnings if job["decode"] else []
+                yield {"items": described, "last": len(part) < size, "warnings": warnings}, features
+                if len(part) < size:
+                    return
+
+    @cached_property
+    def _reader(self) -> FeatureReader:
+        import torch
+
+        from featmem.extract.backbones import restore_backbone
+
+        torch.set_num_threads(self._settings["cores"])
+        backbone = restore_backbone(Recipe.from_json(self._settings["recipe"]), self._weights)
+        return FeatureReader.for_backbone(backbone, self._settings["device"])
