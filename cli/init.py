@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import featmem
+from featmem.errors import UsageError
 
 from .commands import command, group
 from .invocation import Invocation, as_fields
@@ -22,22 +23,38 @@ def init(
     call: Invocation,
     site: Annotated[str, option("NAME", "Your hospital or department.")],
     backbone: Annotated[
-        str, option("B", "resnet18, resnet50, dinov2-small, vit-b16, a timm name or a hub id.")
-    ] = "resnet18",
+        str | None,
+        option(
+            "B",
+            "resnet18, resnet50, dinov2-small, vit-b16, a timm name or a hub id.  "
+            "[default: resnet18]",
+        ),
+    ] = None,
     weights: Annotated[Path | None, option("F", "A safetensors file, for use offline.")] = None,
     tap: Annotated[
-        str, option("T", "stats, pooled, or a map such as layer3.", callback=lower_case)
-    ] = "stats",
+        str | None,
+        option(
+            "T", "stats, pooled, or a map such as layer3.  [default: stats]", callback=lower_case
+        ),
+    ] = None,
     size: Annotated[int | None, option("N", "The picture's side.  [default: 224]")] = None,
     window: Window = None,
     multi_label: Annotated[bool, flag("--multi-label", "Several findings an image.")] = False,
+    like: Annotated[
+        Path | None, option("CARD", "Adopt the recipe of a site's card, an export or a slide file.")
+    ] = None,
+    outside: Annotated[
+        str | None, option("NAME/WIDTH", "For features of another tool, such as uni_v1/1024.")
+    ] = None,
     no_passphrase: NoPassphrase = False,
 ) -> None:
     """Make a memory, and an identity if there is none."""
     from featmem.workflows.identity import find_identity
+    from featmem.workflows.init_like import read_like
 
-    if re.fullmatch(r"layer\d", tap):
-        note(f"Warning: recognisable images can be rebuilt from the {tap} map by any key holder.")
+    taken = read_like(like.expanduser()).recipe.tap if like else tap
+    if re.fullmatch(r"layer\d", taken or ""):
+        note(f"Warning: recognisable images can be rebuilt from the {taken} map by any key holder.")
         call.confirm("Store feature maps all the same?")
     identity = find_identity()
     is_new = not identity.exists()
@@ -50,6 +67,8 @@ def init(
         size=size,
         window=parse_window(window),
         multi_label=multi_label,
+        like=like,
+        outside=_parse_outside(outside),
         passphrase=lambda: call.passphrase(new=is_new),
         no_passphrase=no_passphrase,
     )
@@ -63,12 +82,25 @@ def init(
 
     def summarise() -> None:
         say(f"Made the memory {memory.id} in {call.memory}: {describe_recipe(memory.recipe)}.")
-        say("Next: `featmem ingest PATH` stores the features of your images.")
+        if memory.recipe.is_outside:
+            say("Next: `featmem import PATH` stores the features in your files.")
+        else:
+            say("Next: `featmem ingest PATH` stores the features of your images.")
 
     call.finish({"memory_id": memory.id, "recipe": as_fields(memory.recipe)}, summarise)
 
 
+def _parse_outside(text: str | None) -> tuple[str, int] | None:
+    if text is None:
+        return None
+    if not (parts := re.fullmatch(r"(.+)/([0-9]{1,9})", text.strip())):
+        raise UsageError("--outside takes an encoder's name and its width, such as uni_v1/1024.")
+    return parts[1], int(parts[2])
+
+
 def describe_recipe(recipe: "Recipe") -> str:
+    if recipe.is_outside:
+        return f"outside features of {recipe.backbone} ({recipe.shape[0]:,} values)"
     window = f", window {recipe.window[0]:g}/{recipe.window[1]:g}" if recipe.window else ""
     values = " x ".join(f"{side:,}" for side in recipe.shape)
     return f"{recipe.backbone} at {recipe.size} px, tap {recipe.tap} ({values} values){window}"

@@ -103,8 +103,42 @@ def create_backbone(
     return replace(recipe, shape=_feature_shape(recipe, network)), pack(tensors, description)
 
 
+def adopt_backbone(recipe: Recipe, module: nn.Module | None, weights: Path | None) -> bytes:
+    """The weights to seal for another site's recipe, once they are shown to give that recipe."""
+    if recipe.backbone == PYTHON_MODULE and module is None:
+        raise InputError(
+            "That site's backbone is a Python module. Get the module from them, and pass it to "
+            "featmem.init as `backbone`."
+        )
+    made, sealed = create_backbone(
+        recipe.backbone if module is None else module,
+        weights=weights,
+        tap=recipe.tap,
+        size=recipe.size,
+        window=recipe.window,
+    )
+    if made.weights_sha256 != recipe.weights_sha256:
+        raise InputError(
+            f"These weights of {recipe.backbone} have the hash {made.weights_sha256[:12]}, but "
+            f"that site's have {recipe.weights_sha256[:12]}. Ask it for the weights that it gave "
+            "to `init`, and give them with --weights."
+        )
+    if differences := made.differences(recipe):
+        raise InputError(
+            f"That site's recipe cannot be made here: it would differ in {', '.join(differences)}. "
+            "Use the same versions of featmem and timm, and the same backbone's config files."
+        )
+    return sealed
+
+
 def restore_backbone(recipe: Recipe, weights: bytes, module: nn.Module | None = None) -> Backbone:
     """The backbone of an existing memory. Needs no network connection."""
+    if recipe.is_outside:
+        raise InputError(
+            f"This memory holds outside features ({recipe.backbone}) and has no backbone, so it "
+            "cannot read images. Extract their features with that encoder, and `featmem import` "
+            "them."
+        )
     if recipe.preprocessing != PREPROCESSING_VERSION:
         raise InputError(
             f"This memory's pictures were prepared by rule {recipe.preprocessing}, and this "

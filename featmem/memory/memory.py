@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from numbers import Integral
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -16,6 +16,7 @@ from featmem.memory import erasure, id_sets, reading, writing
 from featmem.memory.arrays import Rows
 from featmem.memory.contents import Changes, Contents
 from featmem.memory.erasure import Erasure
+from featmem.memory.pinned import PinnedFeatures
 from featmem.memory.reading import Batch
 from featmem.memory.selection import Target
 from featmem.recipe import Recipe
@@ -23,6 +24,9 @@ from featmem.vault.damage import DamagedFileError
 from featmem.vault.identity import Identity, Passphrase, find_home
 from featmem.vault.log import Event
 from featmem.vault.vault import Vault
+
+if TYPE_CHECKING:
+    import zarr
 
 PathLike = str | os.PathLike[str]
 
@@ -70,6 +74,27 @@ class Memory:
             rows = reading.choose_rows(contents, split, classes, site, episode)
             note_read(self, contents, "read", rows)
             yield from reading.batches(contents, rows, batch_size)
+
+    def array(
+        self,
+        *,
+        split: str | None = None,
+        classes: str | Collection[str] | None = None,
+        site: str | None = None,
+        episode: int | None = None,
+    ) -> "zarr.Array[Any]":
+        """A read-only view of the features that `read` would stream now, in the same order.
+
+        Rows are decrypted as they are asked for. Later commits do not change the view, but it
+        raises `SupersededError` once one of its records is erased or dropped. The read is logged.
+        """
+        from featmem.memory.zarr_store import open_features
+
+        with viewing(self) as contents:
+            rows = reading.choose_rows(contents, split, classes, site, episode)
+            note_read(self, contents, "read", rows)
+            ids = contents.records.take("id", rows)
+        return open_features(PinnedFeatures(lambda: vault_of(self), ids))
 
     def write(
         self,

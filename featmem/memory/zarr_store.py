@@ -1,12 +1,17 @@
-"""The records as zarr sees them: a read-only store over one snapshot."""
+"""The records as zarr sees them: read-only stores that decrypt on demand."""
 
 import math
+from abc import abstractmethod
 from collections.abc import AsyncIterator, Iterable
+from typing import Any, NoReturn
 
+import numpy as np
 import zarr
 from zarr.abc.store import ByteRequest, OffsetByteRequest, RangeByteRequest, Store
 from zarr.core.buffer import Buffer, BufferPrototype
 
+from featmem.errors import UsageError
+from featmem.memory.pinned import PinnedFeatures
 from featmem.memory.records import Records
 from featmem.vault.sealing import canonical
 
@@ -16,14 +21,14 @@ def open_group(records: Records) -> zarr.Group:
     return zarr.open_group(RecordStore(records), mode="r", zarr_format=3)
 
 
-class RecordStore(Store):
+def open_features(features: PinnedFeatures) -> "zarr.Array[Any]":
+    return zarr.open_array(FeatureStore(features), mode="r", zarr_format=3)
+
+
+class _ReadOnlyStore(Store):
     supports_writes = False
     supports_deletes = False
     supports_listing = True
-
-    def __init__(self, records: Records) -> None:
-        super().__init__(read_only=True)
-        self._records = records
 
     def __eq__(self, other: object) -> bool:
         return self is other
@@ -59,6 +64,27 @@ class RecordStore(Store):
         for name in dict.fromkeys(key.partition("/")[0] for key in inside):
             yield name
 
+    def __reduce__(self) -> NoReturn:
+        raise UsageError(
+            "This view holds the memory's key, so it cannot be saved or sent to another process. "
+            "Use threads, or featmem.FeatureDataset."
+        )
+
+    @abstractmethod
+    def _keys(self) -> Iterable[str]: ...
+
+    @abstractmethod
+    def _value(self, key: str) -> bytes | None: ...
+
+    def list(self) -> AsyncIterator[str]:
+        return self.list_prefix("")
+
+
+class RecordStore(_ReadOnlyStore):
+    def __init__(self, records: Records) -> None:
+        super().__init__(read_only=True)
+        self._records = records
+
     def _keys(self) -> Iterable[str]:
         yield "zarr.json"
         for name, array in self._records.arrays.items():
@@ -80,8 +106,29 @@ class RecordStore(Store):
         size = array.chunk_rows * math.prod(array.row_shape) * array.dtype.itemsize
         return chunk.tobytes().ljust(size, b"\0")
 
-    def list(self) -> AsyncIterator[str]:
-        return self.list_prefix("")
+
+class FeatureStore(_ReadOnlyStore):
+    """One array, with a row for each pinned record and none for what was erased."""
+
+    def __init__(self, features: PinnedFeatures) -> None:
+        super().__init__(read_only=True)
+        self._features = features
+
+    def _keys(self) -> Iterable[str]:
+        yield "zarr.json"
+        for index in range(-(-len(self._features) // self._features.chunk_rows)):
+            yield f"c/{index}" + "/0" * len(self._features.row_shape)
+
+    def _value(self, key: str) -> bytes | None:
+        features = self._features
+        if key == "zarr.json":
+            return canonical(features.metadata)
+        if not key.startswith("c/"):
+            return None
+        start = int(key.split("/")[1]) * features.chunk_rows
+        chunk = features.take(np.arange(start, min(start + features.chunk_rows, len(features))))
+        size = features.chunk_rows * math.prod(features.row_shape) * chunk.itemsize
+        return chunk.tobytes().ljust(size, b"\0")
 
 
 def _span(request: ByteRequest | None) -> slice:

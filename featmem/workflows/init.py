@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING
 from featmem.errors import UsageError
 from featmem.memory.contents import About, Changes
 from featmem.memory.memory import Memory, PathLike
-from featmem.recipe import check_window
+from featmem.recipe import Recipe, check_window
 from featmem.vault.identity import Identity, Passphrase, find_home
 from featmem.vault.log import Event
 from featmem.vault.vault import check_vacant, found
+from featmem.workflows.init_like import check_agrees, read_like
 
 if TYPE_CHECKING:
     from torch import nn
@@ -19,19 +20,23 @@ def init(
     path: PathLike = "featmem-memory",
     *,
     site: str,
-    backbone: "str | nn.Module" = "resnet18",
+    backbone: "str | nn.Module | None" = None,
     weights: PathLike | None = None,
-    tap: str = "stats",
+    tap: str | None = None,
     size: int | None = None,
     window: tuple[float, float] | None = None,
     multi_label: bool = False,
+    like: PathLike | None = None,
+    outside: tuple[str, int] | None = None,
     passphrase: Passphrase = None,
     no_passphrase: bool = False,
     home: PathLike | None = None,
 ) -> Memory:
     """Make a memory at `path` and return it open. The arguments are those of `featmem init`.
 
-    Pictures can be rebuilt from a map tap such as `layer3`.
+    `backbone` defaults to resnet18 and `tap` to stats. Pictures can be rebuilt from a map tap such
+    as `layer3`. `like` adopts the recipe of a site's card, an export or a slide's file. `outside`
+    is the name and width of another tool's encoder, whose features are imported.
     """
     if not site.strip():
         raise UsageError("--site is empty. Give the name of your hospital or department.")
@@ -40,15 +45,38 @@ def init(
         raise UsageError("The key must not lie inside the memory. Set FEATMEM_HOME elsewhere.")
     check_vacant(folder)
     check_window(window)
+    weights_file = Path(weights) if weights else None
+    module = None if isinstance(backbone, str) else backbone
+    recipe = None if outside is None else Recipe.outside(*outside)
+    if like is not None:
+        theirs = read_like(Path(like).expanduser())
+        check_agrees(theirs, backbone, weights_file, tap, size, window, multi_label, recipe)
+        recipe, multi_label = theirs.recipe, multi_label or bool(theirs.multi_label)
+    for_images = (backbone, weights, tap, size, window)
+    if recipe and recipe.is_outside and any(given is not None for given in for_images):
+        raise UsageError(
+            "A memory for outside features has no backbone. Leave out --backbone, --weights, "
+            "--tap, --size and --window."
+        )
     keys = identity.create_or_unlock(passphrase, no_passphrase=no_passphrase)
 
-    from featmem.extract.backbones import create_backbone
+    sealed_weights = b""
+    if recipe is None:
+        from featmem.extract.backbones import create_backbone
 
-    recipe, sealed_weights = create_backbone(
-        backbone, weights=Path(weights) if weights else None, tap=tap, size=size, window=window
-    )
+        recipe, sealed_weights = create_backbone(
+            "resnet18" if backbone is None else backbone,
+            weights=weights_file,
+            tap="stats" if tap is None else tap,
+            size=size,
+            window=window,
+        )
+    elif not recipe.is_outside:
+        from featmem.extract.backbones import adopt_backbone
+
+        sealed_weights = adopt_backbone(recipe, module, weights_file)
     with found(folder, identity, keys) as (vault, transaction):
         changes = Changes(transaction)
         changes.start(About(site.strip(), multi_label, recipe), sealed_weights, founder="founder")
         changes.commit(Event("init"))
-    return Memory(vault, None if isinstance(backbone, str) else backbone)
+    return Memory(vault, module)

@@ -1,0 +1,139 @@
+"""Writing an HDF5 file or a Zarr folder, which appears whole or not at all."""
+
+import math
+import os
+import shutil
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+import zarr
+from zarr.codecs import Crc32cCodec
+from zarr.storage import LocalStore
+
+from featmem.errors import UsageError
+from featmem.exchange.plain_files import BLOCK_ROWS
+from featmem.exchange.plain_layout import Column
+from featmem.vault import disk
+
+_CHUNK_BYTES = 2 * 2**20
+_FORMATS = {".h5": "hdf5", ".hdf5": "hdf5", ".zarr": "zarr"}
+
+Arrays = dict[str, Any]
+_Columns = Mapping[str, Column]
+_Writer = Callable[[Path, int, _Columns, dict[str, Any]], AbstractContextManager[Arrays]]
+
+
+def format_of(path: Path) -> str:
+    if path.suffix.lower() not in _FORMATS:
+        raise UsageError(f"The name {path} does not say which format. End it in .h5 or .zarr.")
+    return _FORMATS[path.suffix.lower()]
+
+
+def check_new(path: Path) -> None:
+    if os.path.lexists(path):
+        raise UsageError(f"{path} exists, and an export never overwrites. Name a new file.")
+
+
+def check_no_leftover(path: Path) -> None:
+    if os.path.lexists(partial := _partial(path)):
+        raise UsageError(
+            f"{partial} belongs to an export that is running or was killed, and holds features "
+            "in the clear. Delete it, then export again."
+        )
+
+
+def chunk_rows(column: Column) -> int:
+    row_bytes = np.dtype(column.dtype).itemsize * max(math.prod(column.row_shape), 1)
+    return min(max(_CHUNK_BYTES // row_bytes, 1), BLOCK_ROWS)
+
+
+@contextmanager
+def create_plain(
+    path: Path, count: int, columns: _Columns, attributes: dict[str, Any]
+) -> Iterator[Arrays]:
+    """Arrays to fill. Only their owner may read them, and every chunk carries a checksum."""
+    write: _Writer = {"hdf5": _hdf5, "zarr": _zarr}[format_of(path)]
+    partial = _partial(path)
+    with disk.explained(f"write {path}"):
+        partial.mkdir(mode=0o700)
+        try:
+            with write(partial / path.name, count, columns, attributes) as arrays:
+                yield arrays
+            _sync(partial)
+            check_new(path)
+            (partial / path.name).rename(path)
+        finally:
+            shutil.rmtree(partial)
+        disk.sync_folder(path.parent)
+
+
+def _partial(path: Path) -> Path:
+    return path.with_name(f"{path.name}.partial")
+
+
+def _shapes(count: int, column: Column) -> dict[str, Any]:
+    chunks = (min(chunk_rows(column), count), *(max(side, 1) for side in column.row_shape))
+    return {"shape": (count, *column.row_shape), "chunks": chunks, "dtype": column.dtype}
+
+
+@contextmanager
+def _hdf5(
+    path: Path, count: int, columns: _Columns, attributes: dict[str, Any]
+) -> Iterator[Arrays]:
+    path.touch(mode=0o600)
+    # The format of HDF5 1.10 has checksums on its own structures and on text of a fixed length.
+    # Without a chunk cache, a full disk shows at the write, and not when the file is closed.
+    with _closed(h5py.File(path, "w", libver=("v110", "v110"), rdcc_nbytes=0)) as file:
+        for name, value in attributes.items():
+            file.attrs[name] = np.bytes_(value) if isinstance(value, str) else value
+        arrays = {}
+        for name, column in columns.items():
+            settings = _shapes(count, column) | {"fillvalue": column.fill, "fletcher32": True}
+            if 0 in column.row_shape:  # No finding is known yet, and a chunk cannot be empty.
+                settings |= {"chunks": None, "fletcher32": False}
+            arrays[name] = file.create_dataset(name, **settings)
+        yield arrays
+
+
+@contextmanager
+def _closed(file: Any) -> Iterator[Any]:
+    """h5py buries the system's reason in a long text, and fails to close with a RuntimeError."""
+    try:
+        yield file
+    except BaseException as error:
+        with suppress(OSError, RuntimeError):
+            file.close()
+        if isinstance(error, OSError) and error.errno:
+            raise OSError(error.errno, os.strerror(error.errno)) from None
+        raise
+    try:
+        file.close()
+    except RuntimeError:
+        raise OSError("the file could not be completed") from None
+
+
+@contextmanager
+def _zarr(
+    path: Path, count: int, columns: _Columns, attributes: dict[str, Any]
+) -> Iterator[Arrays]:
+    path.mkdir(mode=0o700)
+    group = zarr.create_group(LocalStore(path), zarr_format=3, attributes=attributes)
+    yield {
+        name: group.create_array(
+            name, **_shapes(count, column), fill_value=column.fill, compressors=Crc32cCodec()
+        )
+        for name, column in columns.items()
+    }
+
+
+def _sync(folder: Path) -> None:
+    for path in folder.rglob("*"):
+        if path.is_dir():
+            disk.sync_folder(path)
+        else:
+            with path.open("r+b") as file:
+                os.fsync(file.fileno())

@@ -1,0 +1,170 @@
+"""Importing per-slide feature files, with labels and patients from a sheet."""
+
+import hashlib
+import re
+from collections import Counter
+from contextlib import suppress
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from featmem.errors import InputError
+from featmem.exchange.plain_files import open_plain
+from featmem.exchange.plain_layout import is_table
+from featmem.exchange.slide_files import Slide, find_slide
+from featmem.imaging.header import Header
+from featmem.imaging.keys import KEY_KINDS
+from featmem.imaging.sheet import Entry, Sheet
+from featmem.imaging.sheet_cells import open_tables
+from featmem.imaging.sheet_columns import header_key
+from featmem.imaging.sources import Source
+from featmem.memory.contents import Contents
+from featmem.vault.disk import explained
+from featmem.workflows.import_arrivals import Arrivals
+from featmem.workflows.labelling import Facts, Labeller, LabelOptions, sheet_warnings
+from featmem.workflows.progress import Progress
+
+_EXTENSION = re.compile(r"(?i)(?<=.)\.(h5|hdf5|svs|ndpi|mrxs|scn|czi|vsi|vms|bif|qptiff|isyntax)$")
+_NO_HEADER = Header(is_dicom=False, frames=1, encoding="HDF5")
+_HEADER_ROWS = 10
+_SLIDE_COLUMNS = ("file(name)?|(file)?path", "(slide|wsi)(id|name)?", "caseid")
+_DOUBTS = {
+    "nameless": "Slides without a patient: {}. Only `erase --file` finds them, and one patient may "
+    "end up in both splits. A sheet's patient column or --patient-from names them.",
+    "unlabelled": "Slides without a label: {}. `featmem label` adds labels.",
+    "other patient": "Slides that are stored already, but not under this patient: {}. `erase "
+    "--patient` misses them. Erase each with --file and --no-block, then import it again.",
+    "other label": "Slides that are stored already, but not with these labels: {}. `featmem label` "
+    "changes labels.",
+}
+
+
+class _SlideOptions(LabelOptions):
+    """A row may name a slide bare, by its scan's file, or by its features' file."""
+
+    def read_sheet(self, contents: Contents) -> Sheet | None:
+        if (sheet := super().read_sheet(contents)) is None:
+            return None
+        entries: dict[str, Entry] = {}
+        for key, entry in sheet.entries.items():
+            if (rival := entries.setdefault(_EXTENSION.sub("", key), entry)) is not entry:
+                raise InputError(
+                    f"Label sheet {sheet.name}: lines {rival.rows[0]} and {entry.rows[0]} name "
+                    "one slide with two extensions. Remove one."
+                )
+        return replace(sheet, entries=entries)
+
+
+def import_slides(
+    arrivals: Arrivals, sources: list[Source], options: LabelOptions, progress: Progress
+) -> None:
+    changes = arrivals.changes
+    bare = [replace(s, relative=s.relative.with_name(_bare(s.relative.name))) for s in sources]
+    labeller = Labeller(_for_slides(options), changes, bare)
+    importer, tilings = _Importer(arrivals), set()
+    for done, source in enumerate(bare, start=1):
+        with open_plain(Path(source.name)) as file:
+            if is_table(file):
+                raise file.refusal("it is an export, not a slide's file. Import it by itself.")
+            if slide := find_slide(file):
+                slide.check(changes.about.recipe)
+                importer.take(file.path, slide, labeller.facts(source, _NO_HEADER))
+                tilings.add(slide.tiling)
+            else:
+                arrivals.skipped += 1
+        progress("Importing", done / len(bare))
+    if not tilings:
+        raise InputError(
+            "No file here holds features. Give the HDF5 files that have `features` or `feats`."
+        )
+    if labeller.sheet:
+        arrivals.notes += [*labeller.sheet.notes, *labeller.sheet.ingest_notes]
+    arrivals.warnings += sheet_warnings(labeller.sheet, labeller.matcher)
+    arrivals.warnings += [
+        _DOUBTS[name].format(f"{n:,}") for name, n in importer.doubts.items() if n
+    ]
+    if len(tilings) > 1:
+        arrivals.warnings.append(
+            "These slides differ in tile size or magnification, so their features may not be "
+            "comparable."
+        )
+
+
+def _bare(name: str) -> str:
+    """Without the extension of the features' file, nor that of the scan before it."""
+    return _EXTENSION.sub("", _EXTENSION.sub("", name))
+
+
+def _for_slides(options: LabelOptions) -> LabelOptions:
+    """Pathology's sheets call the image `slide_id` and the patient `case_id`."""
+    rows: list[list[str]] = []
+    if options.sheet and options.sheet.is_file():
+        # Reading the sheet proper says what is wrong with it.
+        with suppress(InputError), open_tables(options.sheet) as tables:
+            for table in tables:
+                with suppress(InputError):
+                    rows += (cells for _, cells in islice(table.rows(), _HEADER_ROWS))
+    headers = (row for row in rows if len(row) > 1 and _column(row, *_SLIDE_COLUMNS))
+    header = next(headers, [])
+    key = _column(header, *_SLIDE_COLUMNS)
+    case = None if _column(header, "(patient|subject)(id)?") else _column(header, "caseid")
+    return _SlideOptions(
+        options.labels or "none",
+        options.key_column or key,
+        options.label_column,
+        options.patient_column or case,
+        options.patient_from,
+        options.split,
+    )
+
+
+def _column(header: list[str], *patterns: str) -> str | None:
+    found = (name for p in patterns for name in header if re.fullmatch(p, header_key(name)))
+    return next(found, None)
+
+
+class _Importer:
+    """All tiles of a slide share its digests, and are its frames: it comes and goes as a whole."""
+
+    def __init__(self, arrivals: Arrivals) -> None:
+        self._arrivals = arrivals
+        self.doubts: Counter[str] = Counter()
+        records = arrivals.changes.records
+        firsts = np.flatnonzero(records.present & (records["frame"] == 0) & (records["file"] != 0))
+        columns = (records.take(name, firsts).tolist() for name in ("picture", "patient", "labels"))
+        self._known = {picture: rest for picture, *rest in zip(*columns, strict=True)}
+
+    def take(self, path: Path, slide: Slide, facts: Facts) -> None:
+        arrivals, changes = self._arrivals, self._arrivals.changes
+        picture = changes.pseudonyms.picture(slide.fingerprint())
+        if known := self._known.get(picture):
+            arrivals.duplicate += slide.count
+            relabelled = changes.catalog.respell(facts.labels) != changes.catalog.sets[known[1]]
+            self.doubts["other patient"] += facts.patient not in (0, known[0])
+            self.doubts["other label"] += bool(facts.labels) and relabelled
+            return
+        with explained(f"read {path}"), path.open("rb") as data:
+            file = changes.pseudonyms.file(hashlib.file_digest(data, "sha256").digest())
+        patient = facts.patient or file
+        if not arrivals.admits((patient, file, picture)):
+            arrivals.blocked += slide.count
+            return
+        labels = changes.catalog.number(facts.labels)
+        usual = arrivals.usual_splits(np.array([patient], np.uint64))
+        columns = {
+            "labels": labels,
+            "split": usual if facts.split is None else facts.split,
+            "patient": patient,
+            "named": changes.catalog.add_issuer(facts.issuer) if facts.patient else 0,
+            "file": file,
+            "picture": picture,
+            "keys": [facts.keys.get(kind, 0) for kind in KEY_KINDS],
+        }
+        first = 0
+        for features in slide.blocks():
+            arrivals.add(features, columns | {"frame": first + np.arange(len(features))})
+            first += len(features)
+        self._known[picture] = [patient, labels]
+        self.doubts.update(nameless=not facts.patient, unlabelled=not facts.labels)
