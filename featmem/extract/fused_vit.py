@@ -72,7 +72,10 @@ class FusedTransformer:
 class _FusedBlock:
     def __init__(self, block: Any, rows: int, target: Target) -> None:
         self._heads, self._eps, self._dtype = block.attn.num_heads, block.norm1.eps, target.dtype
-        self._qkv = Linear(*_after_norm(block.norm1, block.attn.qkv), rows, target)
+        weight, bias = _after_norm(block.norm1, block.attn.qkv)
+        for queries in (weight[: len(bias) // 3], bias[: len(bias) // 3]):
+            queries *= block.attn.scale
+        self._qkv = Linear(weight, bias, rows, target)
         self._project = Linear(*_scaled(block.attn.proj, block.ls1), rows, target)
         self._widen = Linear(*_after_norm(block.norm2, block.mlp.fc1), rows, target)
         self._narrow = Linear(*_scaled(block.mlp.fc2, block.ls2), rows, target)
@@ -80,7 +83,7 @@ class _FusedBlock:
     def add_to(self, tokens: Tensor) -> None:
         qkv = self._qkv(self._normalise(tokens)).view(*tokens.shape[:2], 3, self._heads, -1)
         attended = _attend(*qkv.permute(2, 0, 3, 1, 4))
-        tokens += self._project(attended.transpose(1, 2).flatten(2))
+        tokens += self._project(attended.flatten(2))
         tokens += self._narrow(self._widen(self._normalise(tokens), gelu=True))
 
     def _normalise(self, tokens: Tensor) -> Tensor:
@@ -88,9 +91,12 @@ class _FusedBlock:
 
 
 def _attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    """(pictures, tokens, heads, width), from (pictures, heads, tokens, width), with no scaling."""
     if query.dtype == torch.bfloat16 and query.shape[2] <= _FEW_TOKENS:
-        return (query @ key.mT).mul_(query.shape[3] ** -0.5).softmax(dim=3) @ value
-    return functional.scaled_dot_product_attention(query, key, value)
+        pictures = zip(query, key, value, strict=True)
+        attended = [(q @ k.mT).softmax(dim=2) @ v for q, k, v in pictures]
+        return torch.stack([heads.transpose(0, 1) for heads in attended])
+    return functional.scaled_dot_product_attention(query, key, value, scale=1).transpose(1, 2)
 
 
 def _bias(layer: Any) -> Tensor:

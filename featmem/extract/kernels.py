@@ -34,16 +34,23 @@ class Convolution:
     """Convolution, bias, optional residual and optional ReLU, on channels-last maps."""
 
     def __init__(
-        self, weight: Tensor, bias: Tensor, stride: int, padding: int, side: int, target: Target
+        self,
+        weight: Tensor,
+        bias: Tensor,
+        stride: tuple[int, int],
+        padding: int,
+        extent: tuple[int, int],
+        target: Target,
     ) -> None:
-        self.output_side = (side + 2 * padding - weight.shape[-1]) // stride + 1
+        """`stride` and the input's `extent` are in rows and columns. The result is square."""
+        self.output_side = (extent[0] + 2 * padding - weight.shape[2]) // stride[0] + 1
         self._fused = has_onednn(target.device)
         self._weight = target.place(weight).contiguous(memory_format=torch.channels_last)
         self._bias = target.place_bias(bias)
         self._stride, self._padding = stride, padding
-        self._geometry = ([padding] * 2, [stride] * 2, [1, 1], 1)
+        self._geometry = ([padding] * 2, list(stride), [1, 1], 1)
         if self._fused:
-            shape = [target.pictures, weight.shape[1], side, side]
+            shape = [target.pictures, weight.shape[1], *extent]
             self._weight = torch.ops.mkldnn._reorder_convolution_weight(
                 self._weight, *self._geometry, shape
             )
@@ -86,3 +93,14 @@ class Linear:
             return result
         tokens = functional.linear(tokens, self._weight, self._bias)
         return functional.gelu(tokens) if gelu else tokens
+
+
+def statistics_in_place(values: Tensor) -> Tensor:
+    """As `taps.statistics`, by one kernel that sums in float32 and copies nothing. For a CPU."""
+    # Running statistics in float32 are what makes the kernel answer in float32.
+    unused = torch.zeros(2, values.shape[2])
+    moments = []
+    for positions in values:
+        mean, variance = torch.batch_norm_update_stats(positions, unused[0], unused[1], 0.0)
+        moments += [mean, variance.sqrt_()]
+    return torch.cat(moments).view(len(values), -1)

@@ -4,6 +4,7 @@ Importing either library takes seconds, which the default backbone would pay on 
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 from torch import Tensor, nn
 
@@ -66,3 +67,9 @@ class ResNet(nn.Module):
         for step in self.children():
             maps = step(maps)
         return maps.mean(dim=(2, 3))
+
+
+def folded(convolution: Any, norm: Any) -> tuple[Tensor, Tensor]:
+    """The weight and bias of one convolution that does the BatchNorm's work too."""
+    scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
+    return convolution.weight * scale[:, None, None, None], norm.bias - norm.running_mean * scale

@@ -8,8 +8,6 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from numpy.typing import NDArray
-
 from featmem.errors import InputError, UsageError
 from featmem.imaging.failures import Failed, Skipped
 from featmem.imaging.frames import choose_frames
@@ -39,7 +37,7 @@ class Frame:
     header: Header
     sha256: bytes
     number: int
-    pixels: NDArray[Any] | None = None
+    pixels: Any = None
     """What `prepare` made of the picture; further on, its feature."""
     fingerprint: bytes = b""
     rule: str = ""
@@ -100,7 +98,7 @@ def read_frames(
     sources: list[Source],
     choice: FrameChoice,
     window: tuple[float, float] | None,
-    prepare: Callable[[Picture], NDArray[Any]],
+    prepare: Callable[[Picture], object],
     needs_pixels: Callable[[Frame], bool] = lambda _: True,
 ) -> Generator[tuple[float, Frame | Problem], None, None]:
     """Each chosen frame or its problem, in order, with the fraction of the files done."""

@@ -6,18 +6,19 @@ import pytest
 import torch
 from PIL import Image
 from torch import nn
-from torch._subclasses.fake_tensor import FakeTensorMode
 
 from featmem.errors import InputError, UsageError
-from featmem.extract import extractor as extractor_module
-from featmem.extract import kernels
+from featmem.extract import cpu_path, kernels
 from featmem.extract.cores import single_core_workers
-from featmem.extract.devices import choose_device
+from featmem.extract.devices import choose_device, fast_dtype
 from featmem.extract.extractor import Extractor
 from featmem.extract.fused_resnet import FusedResNet
 from featmem.extract.kernels import Target
+from featmem.extract.reference import normalised
+from featmem.extract.stem import FoldedStem
 from featmem.extract.winograd import WinogradConvolution
 from featmem.imaging.picture import Picture
+from featmem.recipe import Recipe
 from tests.extract.helpers import pictures, restored, small_cnn
 
 CPU = torch.device("cpu")
@@ -34,7 +35,8 @@ CASES = [
 
 def reference(backbone, prepared):
     recipe = backbone.recipe
-    images = np.stack([(p - np.float32(recipe.mean)) / np.float32(recipe.std) for p in prepared])
+    mean, std = np.float32(recipe.mean), np.float32(recipe.std)
+    images = np.stack([(picture.resized(recipe.size) - mean) / std for picture in prepared])
     return backbone.reference(torch.from_numpy(images).permute(0, 3, 1, 2)).numpy()
 
 
@@ -64,7 +66,7 @@ def test_a_feature_is_the_references_whatever_its_batch(random_timm, name, tap, 
 @pytest.mark.parametrize("onednn", [True, False])
 @pytest.mark.parametrize(("name", "tap", "size"), CASES[1::2])
 def test_fusion_is_exact_in_float32(random_timm, monkeypatch, onednn, name, tap, size):
-    monkeypatch.setattr(extractor_module, "fast_dtype", lambda _: torch.float32)
+    monkeypatch.setattr(cpu_path, "fast_dtype", lambda _: torch.float32)
     if not onednn:
         monkeypatch.setattr(kernels, "has_onednn", lambda _: False)
     backbone = restored(name, random_timm(name)[1], tap, size)
@@ -131,9 +133,10 @@ def test_values_beyond_float16_are_clamped():
 
 def test_a_grey_module_sees_the_luma_of_colour():
     red = Picture(np.tile(np.uint8([255, 0, 0]), (8, 8, 1)))
-    _, prepared, features = extract(restored(small_cnn(1), size=28), CPU, [red])
-    np.testing.assert_allclose(prepared[0], np.full((28, 28, 1), 0.299), atol=1e-5)
-    assert features.shape == (1, 20)
+    luma = Picture(np.full((8, 8, 1), 0.299, np.float32))
+    _, _, features = extract(restored(small_cnn(1), size=28), CPU, [red, luma])
+    np.testing.assert_allclose(features[0], features[1], atol=1e-3)
+    assert features.shape == (2, 20)
 
 
 def test_workers_leave_other_threads_their_cores():
@@ -143,14 +146,31 @@ def test_workers_leave_other_threads_their_cores():
         assert later.submit(torch.get_num_threads).result() == torch.get_num_threads() == usual
 
 
-def test_a_fused_resnet_stays_on_the_card(random_timm):
-    backbone = restored("resnet18", random_timm("resnet18")[1])
-    card = torch.device("cuda:0")
-    with FakeTensorMode(allow_non_fake_inputs=True):
-        target = kernels.Target(card, torch.float16, 2)
-        fused = FusedResNet(backbone.network, backbone.tap, 64, target)
-        features = fused(torch.empty(2, 3, 64, 64, device=card))
-    assert (features.device, features.dtype, features.shape) == (card, torch.float32, (2, 1920))
+@pytest.mark.parametrize(("dtype", "error"), [(torch.float32, 1e-4), (torch.bfloat16, 0.03)])
+@pytest.mark.parametrize("size", [8, 9, 30, 45])
+def test_the_folded_stem_is_exact_up_to_the_rim(size, dtype, error):
+    if dtype == torch.bfloat16 and fast_dtype(CPU) != dtype:
+        pytest.skip("needs a CPU with bfloat16")
+    torch.manual_seed(0)
+    weight, bias = torch.randn(16, 3, 7, 7) / 12, torch.randn(16)
+    recipe = Recipe("", "", "stats", size, (), (0.1, 0.5, 0.8), (0.5, 0.25, 0.4))
+    stem = FoldedStem(weight, bias, recipe, Target(CPU, dtype, 1))
+    deep = Picture(np.random.default_rng(0).random((size, size, 1), np.float32))
+    for picture in [*pictures(2), deep]:
+        maps = nn.functional.conv2d(normalised([picture], recipe), weight, bias, 2, 3)
+        expected = nn.functional.max_pool2d(maps.relu(), 3, 2, 1)
+        result = stem(picture.reduced(size)).float()
+        torch.testing.assert_close(result, expected, atol=error, rtol=error)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("positions", [1, 49, 3136])
+def test_statistics_in_place_keep_a_small_deviation_around_a_large_mean(positions, dtype):
+    torch.manual_seed(0)
+    values = (100 + torch.randn(2, positions, 24)).to(dtype)
+    exact = torch.cat([values.double().mean(1), values.double().std(1, correction=0)], 1)
+    result = kernels.statistics_in_place(values)
+    torch.testing.assert_close(result, exact.float(), atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA card")

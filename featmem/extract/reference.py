@@ -1,0 +1,62 @@
+"""The float32 path that defines a recipe's features. Every faster one is held against it."""
+
+import copy
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from featmem.extract.backbones import Backbone
+from featmem.extract.taps import read_tap
+from featmem.imaging.picture import Picture
+from featmem.recipe import Recipe
+
+_PIXELS_PER_CALL = 4 * 224**2
+_MAX_PICTURES_PER_CALL = 64
+_CALLS_PER_BATCH = 8
+_LUMA = np.array([0.299, 0.587, 0.114], dtype=np.float32)
+
+
+def pictures_per_call(size: int) -> int:
+    return min(max(_PIXELS_PER_CALL // size**2, 1), _MAX_PICTURES_PER_CALL)
+
+
+def normalised(pictures: Sequence[Picture], recipe: Recipe) -> Tensor:
+    """What the network takes: (pictures, channels, size, size), laid out channels-last."""
+    size, channels = recipe.size, len(recipe.mean)
+    images = np.empty((len(pictures), size, size, channels), dtype=np.float32)
+    for image, picture in zip(images, pictures, strict=True):
+        brightness = picture.resized(size)
+        if brightness.shape[2] > channels:
+            brightness = (brightness * _LUMA).sum(axis=2, keepdims=True, dtype=np.float32)
+        image[:] = brightness
+    # By whole rows, since NumPy is slow over an innermost axis of three.
+    rows = images.reshape(-1, size * channels)
+    rows -= np.tile(np.array(recipe.mean, np.float32), size)
+    rows /= np.tile(np.array(recipe.std, np.float32), size)
+    return torch.from_numpy(images).permute(0, 3, 1, 2)
+
+
+class ReferencePath:
+    def __init__(self, backbone: Backbone, device: torch.device) -> None:
+        self._recipe, self._tap, self._device = backbone.recipe, backbone.tap, device
+        self._network = backbone.network
+        if device.type != "cpu":
+            self._network = copy.deepcopy(self._network).to(device)
+        self._step = pictures_per_call(self._recipe.size)
+        self.batch_size = self._step * _CALLS_PER_BATCH
+
+    def prepare(self, picture: Picture) -> Picture:
+        return picture.reduced(self._recipe.size)
+
+    def features(self, pictures: Sequence[Picture]) -> Tensor:
+        starts = range(0, len(pictures), self._step)
+        return torch.cat([self._call(pictures[s : s + self._step]) for s in starts]).cpu()
+
+    def _call(self, pictures: Sequence[Picture]) -> Tensor:
+        # Kernels choose their order of summation by shape, so every call has the same one.
+        padded = [*pictures, *[pictures[0]] * (self._step - len(pictures))]
+        images = normalised(padded, self._recipe).contiguous().to(self._device)
+        with torch.inference_mode():
+            return read_tap(self._network, self._tap, images)[: len(pictures)]
