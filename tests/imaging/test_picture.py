@@ -15,7 +15,9 @@ def fingerprint(data):
     return open_image(data).picture(0, None).fingerprint()
 
 
-@pytest.mark.parametrize("shape", [(150, 150, 3), (700, 500, 1), (30, 900, 3), (1, 1, 1)])
+@pytest.mark.parametrize(
+    "shape", [(150, 150, 3), (700, 500, 1), (30, 900, 3), (1, 1, 1), (225, 9, 3)]
+)
 @pytest.mark.parametrize("deep", [False, True])
 def test_resized_equals_torch(shape, deep):
     codes = np.random.default_rng(0).integers(0, 4096 if deep else 256, shape)
