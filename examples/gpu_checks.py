@@ -130,11 +130,11 @@ def full_card(device: torch.device, triton: bool) -> None:
     total = torch.cuda.get_device_properties(device).total_memory
     torch.cuda.set_per_process_memory_fraction(min(1.0, allowed / total), device)
     try:
-        result = path.features(pictures)
+        result = path.features(pictures * 19)
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0, device)
     assert path.pictures_per_call < 256
-    _assert_reference(result, reference_features(backbone, pictures))
+    _assert_reference(result, reference_features(backbone, pictures).repeat(19, 1))
 
 
 @dataclass(frozen=True)

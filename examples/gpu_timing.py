@@ -7,6 +7,8 @@ import copy
 import statistics
 import time
 from collections.abc import Callable, Sequence
+from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -74,8 +76,8 @@ def stock(backbone: Backbone, device: torch.device, batch: int, *, compiled: boo
     layout = torch.channels_last if compiled else torch.contiguous_format
     if compiled:
         # The rehearsal only traces, since the CPU's code generator needs a C++ compiler.
-        options = {"options": {"freezing": True, "triton.cudagraphs": True}}
-        how = options if on_card else {"backend": "eager"}
+        how = {"mode": "reduce-overhead"} if on_card else {"backend": "eager"}
+        import_module("torch._inductor.config").freezing = True
         model = torch.compile(model.to(memory_format=layout), dynamic=False, **how)
     mean, std = torch.tensor([MEAN, STD], device=device)[:, :, None, None]
 
@@ -123,6 +125,8 @@ def report(device: torch.device, repeats: int) -> bool:
             "torch.compile": stock(backbone, device, path.pictures_per_call, compiled=True),
             "featmem": fused(path),
         }
+        if not find_spec("triton"):
+            del contestants["torch.compile"]  # It needs Triton too.
         for workload, (kind, count) in (WORKLOADS if on_card else REHEARSAL).items():
             distinct = [noise(*kind, seed) for seed in range(min(count, DISTINCT_PICTURES))]
             # Copies, since featmem would send a repeated array only once.

@@ -40,7 +40,7 @@ def fit_for_card(picture: Picture, size: int) -> Picture:
         or (picture.pixels.nbytes > MAX_RAW_BYTES and (rows, columns) != (size, size))
         or (is_tall and is_eight_bit(picture))
     ):
-        return _reduced(picture, size)
+        return picture.reduced(size)
     return picture
 
 
@@ -62,7 +62,7 @@ class Admission:
         count = bytes_of(picture)
         is_small = count <= 4 * self._size**2
         if not is_small and not self._reserve(count):
-            return _reduced(picture, self._size)
+            return picture.reduced(self._size)
         # A view would keep its whole file in RAM.
         pixels = np.require(picture.pixels, requirements=["C", "O"])
         held = Picture(pixels, picture.table, picture.aspect, picture.rule)
@@ -80,10 +80,3 @@ class Admission:
     def _release(self, count: int) -> None:
         with self._lock:
             self._held -= count
-
-
-def _reduced(picture: Picture, size: int) -> Picture:
-    brightness = picture.resized(size)
-    if is_eight_bit(picture):
-        return Picture(np.rint(brightness * 255).astype(np.uint8), rule=picture.rule)
-    return Picture(brightness.astype(np.float32), rule=picture.rule)

@@ -1,4 +1,4 @@
-"""Decoded pictures to features on a card. No test has run this on one: see docs/gpu.md."""
+"""Decoded pictures to features on a card. This has never run on one: see docs/gpu.md."""
 
 import copy
 import math
@@ -26,6 +26,7 @@ _CALLS_PER_BATCH = 4
 """The first call of a batch waits for its pictures. Those of the others travel meanwhile."""
 _VALUES_PER_BATCH = 2**26
 """Bounds the RAM of a map tap's features."""
+_GRAPH_RATIO = 4
 
 _Forward = Callable[[Tensor], Tensor]
 
@@ -67,8 +68,9 @@ class CudaPath:
 
     @property
     def is_graphed(self) -> bool:
-        """Whether the last features came from a CUDA graph."""
-        return self._station is not None and self._station.backbone.is_recorded
+        """Whether the features so far came from CUDA graphs."""
+        graphs = self._station.graphs if self._station else {}
+        return bool(graphs) and all(graph.is_recorded for graph in graphs.values())
 
     def prepare(self, picture: Picture) -> Picture:
         """The raw picture or, where holding that would take too much RAM, the resized one."""
@@ -112,7 +114,7 @@ class CudaPath:
 
 
 class _Station:
-    """All that lives on the card, for calls of one shape. A short call leaves old images behind."""
+    """All that lives on the card, for calls of up to `target.pictures`."""
 
     def __init__(self, backbone: Backbone, target: Target, kernels: Kernels) -> None:
         recipe, device = backbone.recipe, target.device
@@ -121,8 +123,8 @@ class _Station:
         self._scaling = torch.tensor([recipe.mean, recipe.std], dtype=torch.float32).to(device)
         shape = (target.pictures, recipe.size, recipe.size, len(recipe.mean))
         self._images = torch.zeros(shape, dtype=torch.float32, device=device)
-        forward = _forward(backbone, target, kernels)
-        self.backbone = Graphed(forward, self._images.permute(0, 3, 1, 2))
+        self._forward = _forward(backbone, target, kernels)
+        self.graphs: dict[int, Graphed] = {}
 
     def features(self, pictures: Sequence[Picture]) -> Tensor:
         """Only queues work, so the CPU writes the next parcel while the card computes."""
@@ -135,8 +137,18 @@ class _Station:
                 with self._transfers.sent(parcel) as block:
                     self._kernels.resize(block, parcel.entries, self._scaling, images)
                 filled += len(parcel.entries)
-            features[start : start + filled] = self.backbone()[:filled]
+            features[start : start + filled] = self._graph_for(filled)()[:filled]
         return features
+
+    def _graph_for(self, pictures: int) -> Graphed:
+        """A graph has one shape, so a short call also computes some old images. Smaller graphs
+        spare most of those, for a third more memory."""
+        count = len(self._images)
+        while count // _GRAPH_RATIO >= pictures:
+            count //= _GRAPH_RATIO
+        if count not in self.graphs:
+            self.graphs[count] = Graphed(self._forward, self._images[:count].permute(0, 3, 1, 2))
+        return self.graphs[count]
 
 
 def _forward(backbone: Backbone, target: Target, kernels: Kernels) -> _Forward:

@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from featmem.extract.cuda.kernels import Kernels
 from featmem.extract.kernels import Target
-from featmem.extract.resnet import STAGES, Block, ResNet
+from featmem.extract.resnet import STAGES, Block, ResNet, folded
 from featmem.extract.taps import POOLED, STATS, Tap
 
 
@@ -59,11 +59,10 @@ class _Folded:
     """A convolution with its BatchNorm's scale. The shift is `bias`, which the caller adds."""
 
     def __init__(self, convolution: Any, norm: Any, target: Target) -> None:
-        scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
-        weight = convolution.weight * scale[:, None, None, None]
+        weight, bias = folded(convolution, norm)
         self._weight = target.place(weight.contiguous(memory_format=torch.channels_last))
         self._stride, self._padding = convolution.stride, convolution.padding
-        self.bias: Tensor = (norm.bias - norm.running_mean * scale).to(target.device)
+        self.bias = bias.to(target.device)
 
     def __call__(self, maps: Tensor) -> Tensor:
         maps = maps.permute(0, 3, 1, 2)

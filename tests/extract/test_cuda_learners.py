@@ -1,0 +1,30 @@
+"""The learners' device placement, with fake tensors in place of a card."""
+
+import pytest
+import torch
+
+from featmem.learn.learners import learn, load_model
+from featmem.learn.settings import LEARNERS, Settings
+from tests.extract.cuda_helpers import CARD, fake_card
+from tests.learn.worlds import MAP, VALUES, Memory, draw, small_tail
+
+
+@pytest.mark.parametrize(
+    ("learner", "shape"), [*((learner, (VALUES,)) for learner in LEARNERS), ("branch", MAP)]
+)
+def test_a_learner_computes_on_the_card_and_fetches_no_feature(learner, shape):
+    memory = Memory(small_tail)
+    memory.update(*draw({"a": 20, "b": 20}, shape=shape), Settings(learner, epochs=1, keep="10"))
+    stored = memory.model.to_bytes()
+    memory.update(*draw({"c": 20}, 1, shape=shape), Settings("transformer", epochs=1))
+    with fake_card() as traffic:
+        previous = load_model(stored, device=CARD, tail=small_tail)
+        settings = Settings(learner, epochs=2)
+        model = learn(memory.episode(new=20), settings, previous, device=CARD, tail=small_tail)
+        said = model.predict(memory.features[:5])
+    assert said.probabilities.shape == (5, 3)
+    assert all(weight.device == CARD for weight in model.network.parameters())
+    assert any(tensor.shape[1:] == shape and tensor.dtype == torch.half for tensor in traffic.sent)
+    weights = {tuple(weight.shape) for weight in model.network.parameters()}
+    # Only a previous model's weights come back, and a number or the classes' scores for each row.
+    assert {fetched[1:] for fetched in set(traffic.fetched) - weights} <= {(), (3,)}
