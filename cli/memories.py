@@ -99,15 +99,24 @@ def restore(
 
 
 def show_peers(peers: list["Peer"]) -> None:
-    header = ["Peer", "Site", "Fingerprint", "Sent", "Unsent", "Received", "Unconfirmed erasures"]
+    header = [
+        "No.",
+        "Peer",
+        "Site",
+        "Fingerprint",
+        "Sent",
+        "Unsent",
+        "Received",
+        "Unconfirmed erasures",
+    ]
     rows = [
         [
-            *(peer.name + " (removed)" * peer.removed, peer.site, peer.fingerprint),
+            *(peer.number, peer.name + " (removed)" * peer.removed, peer.site, peer.fingerprint),
             *(peer.sent, peer.unsent, peer.received, peer.unconfirmed),
         ]
         for peer in peers
     ]
-    table([header, *rows], left=3)
+    table([header, *rows], left=4)
 
 
 def _show_status(status: "Status") -> None:

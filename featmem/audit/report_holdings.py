@@ -90,6 +90,8 @@ def recipe(contents: Contents) -> Html:
         if made.is_map
         else f"a vector of {shape} values"
     )
+    if made.is_outside:
+        return facts({"Outside encoder": made.backbone, "Features": f"{kind}, as {made.dtype}"})
     window = "centre {:g}, width {:g}".format(*made.window) if made.window else "each file's own"
     return facts(
         {

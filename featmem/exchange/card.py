@@ -7,7 +7,7 @@ from pathlib import Path
 
 from featmem.errors import DamagedError, InputError
 from featmem.memory.contents import About, Contents
-from featmem.recipe import Recipe
+from featmem.recipe import Recipe, foreign_recipe
 from featmem.vault.disk import explained
 from featmem.vault.holders import PrivateKeys, is_signed, parse_public
 from featmem.vault.sealing import Json, canonical, context, sha256
@@ -35,9 +35,7 @@ def site_keys(contents: Contents) -> PrivateKeys:
 
 def mismatch(about: About, recipe: Recipe, *, multi_label: bool) -> list[str]:
     """The parts in which another site's records would not fit this memory."""
-    ours = asdict(about.recipe) | {"multi_label": about.multi_label}
-    theirs = asdict(recipe) | {"multi_label": multi_label}
-    return [name for name in ours if ours[name] != theirs[name]]
+    return about.recipe.differences(recipe) + ["multi_label"] * (about.multi_label != multi_label)
 
 
 def site_fingerprint(public: str) -> str:
@@ -60,8 +58,8 @@ def read_card(path: Path) -> Card:
         raise DamagedError(f"The card {path} was altered. Ask its site for a new one.")
     try:
         site, multi_label = fields["site"], fields["multi_label"]
-        if site.strip() and isinstance(multi_label, bool):
-            recipe = Recipe.from_json(fields["recipe"])
+        recipe = foreign_recipe(fields["recipe"])
+        if recipe and site.strip() and isinstance(multi_label, bool):
             return Card(site, multi_label, recipe, parse_public(fields["signer"]))
     except (AttributeError, KeyError, TypeError, ValueError):
         pass

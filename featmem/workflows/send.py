@@ -78,7 +78,8 @@ def send(
                 outgoing.write_records(changes, peer, rows, bundle, partial(progress, "Sealing"))
                 letter.write(bundle)
                 # The ledger comes first: erasures could not follow a bundle that it does not know.
-                changes.commit(Event("send", counts, id_sets.span(letter.enclosed)))
+                with disk.explained(f"write to {memory.path}"):
+                    changes.commit(Event("send", counts, id_sets.span(letter.enclosed)))
                 bundle.sign(site_keys(changes), peer.public)
             with disk.explained(f"write {path}"):
                 draft.replace(path)

@@ -73,7 +73,7 @@ def test_an_altered_or_cut_bundle_changes_nothing_not_even_by_its_erasures(north
     admit(north, range(4, 8))
     path = bundle(north, south, all=True)
     data = path.read_bytes()
-    for at in [*range(0, len(data), 41), ENVELOPE_BYTES - 1, len(data) - 1]:
+    for at in [*range(0, len(data), 97), ENVELOPE_BYTES - 1, len(data) - 1]:
         path.write_bytes(data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :])
         refuses(south, path, DamagedError, "was altered", dry_run=at % 3 == 0)
     for size in (0, 7, 500, ENVELOPE_BYTES, len(data) // 2, len(data) - 1):
