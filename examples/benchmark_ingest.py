@@ -1,24 +1,32 @@
-"""Time `featmem ingest` against the plain script: whole processes, interleaved, with medians.
+"""Time `featmem ingest` against its peers: whole processes, interleaved, with medians.
 
-    python examples/benchmark_ingest.py IMAGES --repeats 3
+    python examples/benchmark_ingest.py TILES RADIOGRAPHS
 
-IMAGES holds single-frame images. Close other programs first. Needs featmem[examples].
+TILES holds small colour pictures, such as CCH5000's. RADIOGRAPHS holds grey ones, such as NIH
+ChestX-ray14's, from which the DICOM files are made. They take 4 GB in --scratch. Close other
+programs first. Needs featmem[examples,peers].
 """
 
 import argparse
 import json
 import os
+import shutil
 import statistics
 import subprocess
 import sys
 import sysconfig
 import tempfile
 import time
+from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
 FEATMEM = Path(sysconfig.get_path("scripts")) / "featmem"
-PLAIN_SCRIPT = Path(__file__).with_name("plain_script.py")
+HERE = Path(__file__).parent
+PEERS = ("plain", "openvino", "onnxruntime", "compile")
+SHARES = {"resnet18": 1, "dinov2-small": 0.25}
+"""The part of each workload's files that a backbone gets."""
+BATCH = 32
 
 
 @dataclass(frozen=True)
@@ -45,68 +53,86 @@ def run(*command: str | Path) -> Run:
     return Run(seconds, peak, output)
 
 
-def report(name: str, runs: list[Run], images: int) -> float:
-    seconds = statistics.median(run.seconds for run in runs)
-    peak = max(run.peak_bytes or 0 for run in runs)
-    memory = f"peak RSS {peak / 1e9:.2f} GB" if peak else "peak RSS unknown"
-    print(f"{name:<15} {seconds:8.1f} s {images / seconds:8.1f} images/s   {memory}")
-    return seconds
+def run_featmem(backbone: str, images: Path, scratch: Path) -> Run:
+    memory = scratch / "memory"
+    shutil.rmtree(memory, ignore_errors=True)
+    settings = ("--site", "bench", "--no-passphrase", "--backbone", backbone)
+    run(FEATMEM, "init", *settings, "--memory", memory)
+    ingest = run(FEATMEM, "ingest", images, "--memory", memory, "--device", "cpu", "--json")
+    summary = json.loads(ingest.output)
+    if summary["stored"] + summary["duplicate"] != len(list(images.iterdir())):
+        sys.exit(f"featmem left out some files: {summary}")
+    return ingest
 
 
-def report_agreement(images: Path, plain_file: Path, memory_folder: Path) -> None:
-    # Imported after the timing, because a child's peak RSS starts from its parent's.
-    import h5py
-    import numpy as np
+def run_peer(peer: str, backbone: str, images: Path, scratch: Path) -> Run:
+    job = (images, scratch / "features.h5", "--backbone", backbone)
+    if peer == "plain":
+        return run(sys.executable, HERE / "plain_script.py", *job)
+    return run(sys.executable, HERE / "peer_script.py", peer, scratch / f"{backbone}.onnx", *job)
 
-    import featmem
-    from featmem.imaging.sources import find_sources
 
-    with h5py.File(plain_file) as file:
-        rows = {Path(path): row for row, path in enumerate(file["paths"].asstr())}
-        plain = file["features"][:].astype(np.float64)
-    with featmem.open(memory_folder) as memory:
-        stored = np.concatenate([batch.features for batch in memory.read()]).astype(np.float64)
-    paths = [Path(source.name) for source in find_sources([images])]
-    in_order = [rows[path] for path in paths if path in rows]
-    # Equal pictures have equal features, and featmem stores the first of them.
-    _, firsts = np.unique(plain[in_order], axis=0, return_index=True)
-    plain = plain[in_order][np.sort(firsts)]
-    if len(plain) != len(stored):
-        sys.exit(f"Cannot pair {len(plain)} distinct images with {len(stored)} records.")
-    norms = np.linalg.norm(plain, axis=1) * np.linalg.norm(stored, axis=1)
-    cosines = (plain * stored).sum(axis=1) / norms
-    print(f"cosine per image: lowest {cosines.min():.5f}, median {np.median(cosines):.5f}")
+def compare(backbone: str, images: Path, scratch: Path, peers: list[str], repeats: int) -> None:
+    runs = defaultdict(list)
+    for _ in range(repeats):
+        runs["featmem"].append(run_featmem(backbone, images, scratch))
+        for peer in peers:
+            runs[peer].append(run_peer(peer, backbone, images, scratch))
+    count = len(list(images.iterdir()))
+    print(f"\n{backbone}, {count} files of {images.name}, median of {repeats}")
+    own = statistics.median(run.seconds for run in runs["featmem"])
+    for name, taken in runs.items():
+        seconds = statistics.median(run.seconds for run in taken)
+        peak = max(run.peak_bytes or 0 for run in taken) / 1e9
+        each = " ".join(f"{run.seconds:.1f}" for run in taken)
+        print(
+            f"  {name:<12} {count / seconds:6.1f} images/s   featmem is {seconds / own:.2f} times "
+            f"that   peak RSS {peak:.2f} GB   seconds: {each}",
+            flush=True,
+        )
+
+
+def prepare_peers(backbone: str, images: Path, scratch: Path, peers: list[str]) -> None:
+    """Untimed: the export, and a first run that fills torch.compile's cache."""
+    if {"openvino", "onnxruntime"} & set(peers):
+        export = ("export", scratch / f"{backbone}.onnx", "--backbone", backbone)
+        run(sys.executable, HERE / "peer_script.py", *export)
+    one = scratch / "one"
+    one.mkdir(exist_ok=True)
+    shutil.copy(next(images.iterdir()), one)
+    for peer in {"plain", "compile"} & set(peers):
+        run_peer(peer, backbone, one, scratch)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Time featmem ingest against the plain script.")
-    parser.add_argument("images", type=Path)
-    parser.add_argument("--repeats", type=int, default=3)
+    from ingest_workloads import COUNTS, write_workload
+
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("tiles", type=Path)
+    parser.add_argument("radiographs", type=Path)
+    parser.add_argument("--workloads", nargs="+", choices=COUNTS, default=list(COUNTS))
+    parser.add_argument("--backbones", nargs="+", choices=SHARES, default=list(SHARES))
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
+    parser.add_argument("--repeats", type=int, choices=range(1, 10), default=3)
+    parser.add_argument("--scale", type=float, default=1, help="multiplies the counts of files")
+    parser.add_argument("--scratch", type=Path, default=Path())
     arguments = parser.parse_args()
-    if not arguments.images.is_dir() or arguments.repeats < 1:
-        parser.error("give a folder of images, and at least one repeat")
-    images = arguments.images.resolve()
 
-    plain_runs, featmem_runs = [], []
-    with tempfile.TemporaryDirectory() as scratch:
-        os.environ["FEATMEM_HOME"] = str(Path(scratch) / "home")
-        plain_file = Path(scratch) / "plain.h5"
-        for repeat in range(1, arguments.repeats + 1):
-            memory = Path(scratch) / f"memory-{repeat}"
-            # Untimed. It also downloads the weights that both sides use.
-            run(FEATMEM, "init", "--site", "bench", "--no-passphrase", "--memory", memory)
-            plain_runs.append(plain := run(sys.executable, PLAIN_SCRIPT, images, plain_file))
-            ingest = run(FEATMEM, "ingest", images, "--memory", memory, "--device", "cpu", "--json")
-            featmem_runs.append(ingest)
-            print(f"run {repeat}: plain {plain.seconds:.1f} s, featmem {ingest.seconds:.1f} s")
-
-        summary = json.loads(featmem_runs[-1].output)
-        count = summary["stored"] + summary["duplicate"]
-        print(f"{count} images ({summary['duplicate']} duplicates), median of {arguments.repeats}")
-        plain_seconds = report("plain script", plain_runs, count)
-        featmem_seconds = report("featmem ingest", featmem_runs, count)
-        print(f"ratio: {plain_seconds / featmem_seconds:.2f}")
-        report_agreement(images, plain_file, memory)
+    with tempfile.TemporaryDirectory(dir=arguments.scratch) as temporary:
+        scratch = Path(temporary).absolute()
+        os.environ["FEATMEM_HOME"] = str(scratch / "home")
+        for backbone in arguments.backbones:
+            folders = [scratch / backbone / name for name in arguments.workloads]
+            for folder in folders:
+                wanted = COUNTS[folder.name] * SHARES[backbone] * arguments.scale
+                count = BATCH * max(1, round(wanted / BATCH))
+                write_workload(folder.name, count, arguments.tiles, arguments.radiographs, folder)
+            stages = (HERE / "ingest_stages.py", *folders, "--backbone", backbone)
+            print(f"\n{backbone}\n{run(sys.executable, *stages).output}", end="", flush=True)
+            prepare_peers(backbone, folders[0], scratch, arguments.peers)
+            for folder in folders:
+                compare(backbone, folder, scratch, arguments.peers, arguments.repeats)
+            shutil.rmtree(scratch / backbone)
 
 
 if __name__ == "__main__":

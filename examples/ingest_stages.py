@@ -1,0 +1,120 @@
+"""The time of each stage of ingest, and the machine's matrix-product ceiling.
+
+    python examples/ingest_stages.py FOLDER... --backbone resnet18
+
+`benchmark_ingest.py` runs this on its workloads. It reaches into featmem's internal modules.
+"""
+
+import argparse
+import statistics
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from experiment import fresh_memory
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
+
+from featmem.extract.backbones import Backbone, create_backbone, restore_backbone
+from featmem.extract.cores import single_core_workers
+from featmem.extract.devices import fast_dtype
+from featmem.extract.extractor import Extractor
+from featmem.extract.reference import ReferencePath, normalised
+from featmem.imaging.picture import Picture
+from featmem.imaging.reader import open_image
+from featmem.memory.pseudonyms import file_hash
+
+CPU = torch.device("cpu")
+FILES, ROUNDS, RECORDS = 16, 5, 5000
+SIDE, PRODUCTS = 2048, 8
+
+
+def seconds(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def product_rate(workers: ThreadPoolExecutor) -> float:
+    """Operations a second of large products: all cores on each or, if faster, one on each core."""
+    matrix = torch.randn(SIDE, SIDE).to(fast_dtype(CPU))
+    matrices = [matrix] * PRODUCTS * torch.get_num_threads()
+    together = seconds(lambda: list(map(torch.mm, matrices, matrices)))
+    apart = seconds(lambda: list(workers.map(torch.mm, matrices, matrices)))
+    return 2 * SIDE**3 * len(matrices) / min(together, apart)
+
+
+def operations(backbone: Backbone, picture: Picture) -> int:
+    """Of the stock network's convolutions and products, for one picture."""
+    with FlopCounterMode(display=False) as counter, sdpa_kernel(SDPBackend.MATH):
+        backbone.reference(normalised([picture], backbone.recipe))
+    return counter.get_total_flops()
+
+
+def decode(folder: Path, extractor: Extractor) -> tuple[list[Picture], dict[str, float]]:
+    """Some files' prepared pictures, and the median seconds of each stage on one core."""
+    prepared, times = [], defaultdict(list)
+    for path in sorted(folder.iterdir())[:FILES]:
+        marks = [time.perf_counter()]
+        data = path.read_bytes()
+        marks.append(time.perf_counter())
+        picture = open_image(data).picture(0, None)
+        marks.append(time.perf_counter())
+        prepared.append(extractor.prepare(picture))
+        marks.append(time.perf_counter())
+        file_hash(data), picture.fingerprint(), picture.is_flat()
+        marks.append(time.perf_counter())
+        stages = ("read", "decode", "window and resize", "digests")
+        for stage, taken in zip(stages, np.diff(marks), strict=True):
+            times[stage].append(taken)
+    return prepared, {stage: statistics.median(taken) for stage, taken in times.items()}
+
+
+def sealing_seconds(name: str) -> float:
+    with fresh_memory({"backbone": name}) as memory:
+        features = np.random.default_rng(0).random((RECORDS, *memory.recipe.shape), np.float32)
+        return seconds(partial(memory.write, features.astype(np.float16))) / RECORDS
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("folders", type=Path, nargs="+")
+    parser.add_argument("--backbone", default="resnet18")
+    arguments = parser.parse_args()
+    made = create_backbone(arguments.backbone, weights=None, tap="stats", size=None, window=None)
+    backbone = restore_backbone(*made)
+    extractor, reference = Extractor(backbone, CPU), ReferencePath(backbone, CPU)
+
+    batches = {}
+    for folder in arguments.folders:
+        prepared, times = decode(folder, extractor)
+        fast = torch.from_numpy(extractor.features(prepared)).double()
+        cosine = torch.cosine_similarity(fast, reference.features(prepared).double()).min()
+        stages = ", ".join(f"{stage} {1000 * taken:.1f}" for stage, taken in times.items())
+        print(f"{folder.name}: ms on one core: {stages}; lowest cosine {cosine:.5f}", flush=True)
+        batch = [prepared[n % len(prepared)] for n in range(extractor.batch_size)]
+        batches.setdefault("grey" if prepared[0].pixels.shape[2] == 1 else "colour", batch)
+    if extractor.notice:
+        raise SystemExit(extractor.notice)
+    print(f"seal and commit: {1000 * sealing_seconds(arguments.backbone):.3f} ms a record")
+
+    ceilings, rates = [], defaultdict(list)
+    with single_core_workers(torch.get_num_threads()) as workers:
+        for _ in range(ROUNDS):
+            ceilings.append(product_rate(workers))
+            for kind, batch in batches.items():
+                rates[kind].append(len(batch) / seconds(partial(extractor.features, batch)))
+    ceiling, needed = statistics.median(ceilings), operations(backbone, prepared[0])
+    print(f"ceiling: {ceiling / 1e9:.0f} GFLOP/s, or {ceiling / needed:.1f} images/s")
+    for kind, measured in rates.items():
+        rate = statistics.median(measured)
+        print(f"backbone, {kind}: {rate:.1f} images/s, {rate * needed / ceiling:.0%} of it")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,83 @@
+"""The plain script with its model on a faster runtime. Needs featmem[peers].
+
+    python examples/peer_script.py export model.onnx
+    python examples/peer_script.py openvino model.onnx IMAGES features.h5
+
+`torch.compile` needs a C++ compiler, and ignores the exported model.
+"""
+
+import argparse
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import torch
+from plain_script import BATCH, MODELS, extract
+from torch import Tensor
+
+Model = Callable[[Tensor], np.ndarray]
+
+
+def on_openvino(exported: Path, _backbone: str) -> Model:
+    import openvino
+
+    # It chooses bfloat16 by itself where the CPU has it.
+    compiled = openvino.Core().compile_model(exported, "CPU")
+    return lambda images: compiled(images.numpy(), share_inputs=True)[0]
+
+
+def on_onnxruntime(exported: Path, _backbone: str) -> Model:
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(exported, providers=["CPUExecutionProvider"])
+    return lambda images: session.run(None, {"images": images.numpy()})[0]
+
+
+def on_torch_compile(_exported: Path, backbone: str) -> Model:
+    stock = MODELS[backbone][0]().eval().to(memory_format=torch.channels_last)
+    compiled = torch.compile(stock, options={"freezing": True})
+    has_bfloat16 = torch.cpu._is_avx512_bf16_supported()
+
+    def model(images: Tensor) -> np.ndarray:
+        with torch.autocast("cpu", torch.bfloat16, enabled=has_bfloat16):
+            return compiled(images.contiguous(memory_format=torch.channels_last)).float().numpy()
+
+    return model
+
+
+RUNTIMES = {"openvino": on_openvino, "onnxruntime": on_onnxruntime, "compile": on_torch_compile}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("runtime", choices=["export", *RUNTIMES])
+    parser.add_argument("model", type=Path)
+    parser.add_argument("images", type=Path, nargs="?")
+    parser.add_argument("out", type=Path, nargs="?")
+    parser.add_argument("--backbone", choices=MODELS, default="resnet18")
+    arguments = parser.parse_args()
+    # Both runtimes would report their use to their makers.
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    sys.modules["openvino_telemetry"] = None
+
+    build, width = MODELS[arguments.backbone]
+    if arguments.runtime == "export":
+        example = torch.zeros(BATCH, 3, 224, 224)
+        torch.onnx.export(build().eval(), (example,), arguments.model, input_names=["images"])
+        return
+    if arguments.out is None:
+        parser.error("name the images and the output file")
+    model = RUNTIMES[arguments.runtime](arguments.model, arguments.backbone)
+
+    def in_one_shape(images: Tensor) -> np.ndarray:
+        """Each runtime is at its fastest on a fixed shape."""
+        count = len(images)
+        return model(images if count == BATCH else images[torch.arange(BATCH) % count])[:count]
+
+    extract(arguments.images, arguments.out, in_one_shape, width)
+
+
+if __name__ == "__main__":
+    main()
