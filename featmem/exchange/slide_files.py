@@ -28,7 +28,8 @@ class Slide:
         self._file, self._name = file, name
         shape = file.arrays[name].shape
         self._is_vector = len(shape) == 1
-        self.count, *row_shape = (1, *shape) if self._is_vector else shape
+        count, *row_shape = (1, *shape) if self._is_vector else shape
+        self.count: int = count
         self.row_shape: tuple[int, ...] = tuple(row_shape)
         stated = file.attributes | file.attributes_of(name) | file.attributes_of("coords")
         encoder = text_of(stated.get("encoder", stated.get("extractor", "None")))
