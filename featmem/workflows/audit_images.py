@@ -76,6 +76,8 @@ def confirm(
     warnings = ["Not confirmed where --keep destroyed the feature."] * (len(stored) < len(rows))
     if not len(stored):
         return {}, warnings
+    if memory.recipe.is_outside:
+        return {}, ["Not confirmed: this memory has no backbone."]
     if memory.recipe.backbone == PYTHON_MODULE and module_of(memory) is None:
         return {}, ["Not confirmed: only Python can give this memory its backbone again."]
     index, reader = _Index(contents, stored), FeatureReader(memory, contents, device)

@@ -1,11 +1,8 @@
 """Importing per-slide feature files, with labels and patients from a sheet."""
 
 import hashlib
-import re
 from collections import Counter
-from contextlib import suppress
 from dataclasses import replace
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -16,20 +13,14 @@ from featmem.exchange.plain_layout import is_table
 from featmem.exchange.slide_files import Slide, find_slide
 from featmem.imaging.header import Header
 from featmem.imaging.keys import KEY_KINDS
-from featmem.imaging.sheet import Entry, Sheet
-from featmem.imaging.sheet_cells import open_tables
-from featmem.imaging.sheet_columns import header_key
 from featmem.imaging.sources import Source
-from featmem.memory.contents import Contents
 from featmem.vault.disk import explained
 from featmem.workflows.import_arrivals import Arrivals
 from featmem.workflows.labelling import Facts, Labeller, LabelOptions, sheet_warnings
 from featmem.workflows.progress import Progress
+from featmem.workflows.slide_sheets import bare_name, for_slides
 
-_EXTENSION = re.compile(r"(?i)(?<=.)\.(h5|hdf5|svs|ndpi|mrxs|scn|czi|vsi|vms|bif|qptiff|isyntax)$")
 _NO_HEADER = Header(is_dicom=False, frames=1, encoding="HDF5")
-_HEADER_ROWS = 10
-_SLIDE_COLUMNS = ("file(name)?|(file)?path", "(slide|wsi)(id|name)?", "caseid")
 _DOUBTS = {
     "nameless": "Slides without a patient: {}. Only `erase --file` finds them, and one patient may "
     "end up in both splits. A sheet's patient column or --patient-from names them.",
@@ -41,28 +32,12 @@ _DOUBTS = {
 }
 
 
-class _SlideOptions(LabelOptions):
-    """A row may name a slide bare, by its scan's file, or by its features' file."""
-
-    def read_sheet(self, contents: Contents) -> Sheet | None:
-        if (sheet := super().read_sheet(contents)) is None:
-            return None
-        entries: dict[str, Entry] = {}
-        for key, entry in sheet.entries.items():
-            if (rival := entries.setdefault(_EXTENSION.sub("", key), entry)) is not entry:
-                raise InputError(
-                    f"Label sheet {sheet.name}: lines {rival.rows[0]} and {entry.rows[0]} name "
-                    "one slide with two extensions. Remove one."
-                )
-        return replace(sheet, entries=entries)
-
-
 def import_slides(
     arrivals: Arrivals, sources: list[Source], options: LabelOptions, progress: Progress
 ) -> None:
     changes = arrivals.changes
-    bare = [replace(s, relative=s.relative.with_name(_bare(s.relative.name))) for s in sources]
-    labeller = Labeller(_for_slides(options), changes, bare)
+    bare = [replace(s, relative=s.relative.with_name(bare_name(s.relative.name))) for s in sources]
+    labeller = Labeller(for_slides(options), changes, bare)
     importer, tilings = _Importer(arrivals), set()
     for done, source in enumerate(bare, start=1):
         with open_plain(Path(source.name)) as file:
@@ -90,39 +65,6 @@ def import_slides(
             "These slides differ in tile size or magnification, so their features may not be "
             "comparable."
         )
-
-
-def _bare(name: str) -> str:
-    """Without the extension of the features' file, nor that of the scan before it."""
-    return _EXTENSION.sub("", _EXTENSION.sub("", name))
-
-
-def _for_slides(options: LabelOptions) -> LabelOptions:
-    """Pathology's sheets call the image `slide_id` and the patient `case_id`."""
-    rows: list[list[str]] = []
-    if options.sheet and options.sheet.is_file():
-        # Reading the sheet proper says what is wrong with it.
-        with suppress(InputError), open_tables(options.sheet) as tables:
-            for table in tables:
-                with suppress(InputError):
-                    rows += (cells for _, cells in islice(table.rows(), _HEADER_ROWS))
-    headers = (row for row in rows if len(row) > 1 and _column(row, *_SLIDE_COLUMNS))
-    header = next(headers, [])
-    key = _column(header, *_SLIDE_COLUMNS)
-    case = None if _column(header, "(patient|subject)(id)?") else _column(header, "caseid")
-    return _SlideOptions(
-        options.labels or "none",
-        options.key_column or key,
-        options.label_column,
-        options.patient_column or case,
-        options.patient_from,
-        options.split,
-    )
-
-
-def _column(header: list[str], *patterns: str) -> str | None:
-    found = (name for p in patterns for name in header if re.fullmatch(p, header_key(name)))
-    return next(found, None)
 
 
 class _Importer:

@@ -17,6 +17,7 @@ from featmem.vault.log import Event
 from featmem.workflows.frames import FrameChoice, Paths, Problem, gather, read_frames
 from featmem.workflows.labelling import Labeller, LabelOptions, sheet_warnings
 from featmem.workflows.progress import count_of
+from featmem.workflows.slide_sheets import for_slides
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,8 @@ def label(
     instead, and each file its records by content; `sheet` may then be "folders".
     """
     options = LabelOptions(sheet, key_column, label_column)
+    if memory.recipe.is_outside:
+        options = for_slides(options)
     with changing(memory) as changes:
         found = _by_files(changes, options, paths) if paths else _by_digests(changes, options)
         numbers, catalog = changes.records["labels"], changes.catalog

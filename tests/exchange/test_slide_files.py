@@ -87,7 +87,9 @@ def test_labels_can_follow_but_patients_cannot(memory, tmp_path):
     assert "without a patient: 8" in featmem.import_features(memory, slides).warnings[0]
     again = featmem.import_features(memory, slides, labels=sheet)
     assert "not under this patient: 8" in again.warnings[0]
-    assert featmem.label(memory, sheet, key_column="slide_id").changed == 40
+    assert featmem.label(memory, sheet).changed == 40
+    trace = featmem.audit_trace(memory, file=min(slides.rglob("*.h5")))
+    assert "no backbone" in trace.warnings[0]
 
 
 def test_slides_pass_between_sites(memory, tmp_path):
