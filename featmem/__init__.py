@@ -33,8 +33,10 @@ if TYPE_CHECKING:
     from featmem.workflows.audit_report import Report, audit_report
     from featmem.workflows.audit_trace import audit_trace
     from featmem.workflows.backup import BackupResult, RestoreResult, backup, restore
+    from featmem.workflows.dataset import FeatureDataset
     from featmem.workflows.erase import erase
     from featmem.workflows.evaluate import Evaluation, evaluate
+    from featmem.workflows.export import ExportResult, export
     from featmem.workflows.holders import (
         Holder,
         add_holder,
@@ -42,12 +44,17 @@ if TYPE_CHECKING:
         remove_holder,
         rotate_keys,
     )
+    from featmem.workflows.import_features import ImportResult, import_features
     from featmem.workflows.ingest import ingest
     from featmem.workflows.ingest_summary import IngestResult
     from featmem.workflows.init import init
     from featmem.workflows.label import LabelResult, label
+    from featmem.workflows.listen import ListenResult, listen
+    from featmem.workflows.peers import Peer, add_peer, list_peers, peer_card, remove_peer
     from featmem.workflows.predict import Prediction, PredictResult, predict
     from featmem.workflows.preview import PreviewResult, preview
+    from featmem.workflows.receive import ReceiveResult, receive
+    from featmem.workflows.send import SendResult, send
     from featmem.workflows.status import Status, status
     from featmem.workflows.update import UpdateResult, update
     from featmem.workflows.verify import audit_verify
@@ -61,22 +68,29 @@ __all__ = [
     "DamagedError",
     "Erasure",
     "Evaluation",
+    "ExportResult",
     "FeatmemError",
+    "FeatureDataset",
     "Holder",
+    "ImportResult",
     "IngestResult",
     "InputError",
     "LabelResult",
     "Leakage",
+    "ListenResult",
     "Log",
     "LogCheck",
     "Memory",
+    "Peer",
     "PredictResult",
     "Prediction",
     "PreviewResult",
+    "ReceiveResult",
     "Recipe",
     "Report",
     "RestoreResult",
     "Scores",
+    "SendResult",
     "Status",
     "StorageError",
     "SupersededError",
@@ -86,6 +100,7 @@ __all__ = [
     "Verification",
     "WrongKeyError",
     "add_holder",
+    "add_peer",
     "audit_check_log",
     "audit_leakage",
     "audit_log",
@@ -95,16 +110,24 @@ __all__ = [
     "backup",
     "erase",
     "evaluate",
+    "export",
+    "import_features",
     "ingest",
     "init",
     "label",
     "list_holders",
+    "list_peers",
+    "listen",
     "open",
+    "peer_card",
     "predict",
     "preview",
+    "receive",
     "remove_holder",
+    "remove_peer",
     "restore",
     "rotate_keys",
+    "send",
     "status",
     "update",
 ]
@@ -146,6 +169,13 @@ _MODULES = {
     "workflows.status": ("Status", "status"),
     "workflows.update": ("UpdateResult", "update"),
     "workflows.verify": ("audit_verify",),
+    "workflows.peers": ("Peer", "add_peer", "list_peers", "peer_card", "remove_peer"),
+    "workflows.send": ("SendResult", "send"),
+    "workflows.receive": ("ReceiveResult", "receive"),
+    "workflows.listen": ("ListenResult", "listen"),
+    "workflows.export": ("ExportResult", "export"),
+    "workflows.import_features": ("ImportResult", "import_features"),
+    "workflows.dataset": ("FeatureDataset",),
 }
 
 if not TYPE_CHECKING:
