@@ -80,10 +80,10 @@ def _initialise(address: str, stack: ExitStack) -> None:
     stack.callback(ray.shutdown, wait_for_processes=True)
     try:
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **private)
-    except (OSError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
+    except Exception as error:  # Ray raises the bare class too.
         cause = str(error).strip().partition("\n")[0].rstrip(".")
         remedy = (
-            "Check the free RAM, and that TMPDIR is a short path"
+            "Check the load and the free RAM, and that TMPDIR is a short path"
             if address == "local"
             else "Run featmem on a node of a running cluster, and give its head's HOST:PORT"
         )

@@ -173,10 +173,13 @@ def _is_readable(syntax: uid.UID) -> bool:
 
 def _declare_storage(event: evt.Event) -> dict[str, SOPClassCommonExtendedNegotiation]:
     """Tells pynetdicom, for this association alone, that unknown SOP classes are for storage."""
-    storage = SOPClassCommonExtendedNegotiation()
-    storage.service_class_uid = uid.UID(StorageServiceClass.uid)
-    classes = (str(each.abstract_syntax) for each in event.assoc.acceptor.supported_contexts)
-    return {sop_class: storage for sop_class in classes if sop_class != _VERIFICATION}
+    declared = {}
+    for context in event.assoc.acceptor.supported_contexts:
+        if uid_to_service_class(sop_class := str(context.abstract_syntax)) is ServiceClass:
+            declared[sop_class] = storage = SOPClassCommonExtendedNegotiation()
+            storage.sop_class_uid = uid.UID(sop_class)
+            storage.service_class_uid = uid.UID(StorageServiceClass.uid)
+    return declared
 
 
 def _why_rejected(association: Association, door: Door) -> str:
