@@ -117,7 +117,8 @@ def order(device: torch.device, triton: bool) -> None:
         result = pool.submit(path.features, [distinct[kind] for kind in chosen]).result()
     expected = reference_features(backbone, distinct)
     _assert_reference(result, expected[chosen])
-    assert torch.cdist(result.float(), expected).argmin(dim=1).tolist() == chosen.tolist()
+    nearest = torch.cdist(result.float().flatten(1), expected.flatten(1)).argmin(dim=1)
+    assert nearest.tolist() == chosen.tolist()
 
 
 def full_card(device: torch.device, triton: bool) -> None:

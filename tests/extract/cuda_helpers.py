@@ -116,7 +116,7 @@ def fake_card(multiprocessors=2, free=2**32):
     }
     with (
         mock.patch.multiple(torch.cuda, **driver),
-        mock.patch("torch.cuda.amp.common.amp_definitely_not_available", lambda: False),
+        mock.patch("torch.cuda.amp.common.amp_definitely_not_available", return_value=False),
         mock.patch.object(torch.autograd, "backward", _backward),
         mock.patch("featmem.extract.cuda.transfers._staging", _unpinned),
         mock.patch.object(torch.nn.Module, "_apply", _move),

@@ -35,7 +35,7 @@ def assert_reference(features, pictures):
     torch.testing.assert_close(features.float(), expected, atol=1e-3, rtol=1e-3)
 
 
-@pytest.mark.parametrize("case", [gpu_checks.BACKBONES[index] for index in (1, 2, 4)], ids=str)
+@pytest.mark.parametrize("case", [gpu_checks.BACKBONES[index] for index in (0, 1, 4)], ids=str)
 def test_only_raw_bytes_go_to_the_card_and_only_features_come_back(case):
     backbone, pictures = gpu_samples.random_backbone(*case), gpu_samples.mixed_pictures(case[2])[:6]
     with fake_card() as traffic:
