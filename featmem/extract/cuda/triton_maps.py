@@ -1,7 +1,7 @@
 """The Triton kernels that read a backbone's maps: the tap's statistics, and activations."""
 
 # Triton's language has no types, and it reads a kernel's annotations as instructions.
-# mypy: allow-untyped-defs, allow-untyped-decorators
+# mypy: allow-untyped-defs, allow-incomplete-defs, allow-untyped-decorators
 
 import torch
 import triton

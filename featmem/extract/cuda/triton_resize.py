@@ -1,7 +1,7 @@
 """The Triton kernel for window, inversion, antialiased resize and normalisation."""
 
 # Triton's language has no types, and it reads a kernel's annotations as instructions.
-# mypy: allow-untyped-defs, allow-untyped-decorators
+# mypy: allow-untyped-defs, allow-incomplete-defs, allow-untyped-decorators
 
 from collections.abc import Sequence
 
