@@ -93,26 +93,31 @@ def erase_everywhere(work: Path, sites: list[featmem.Memory], patient: str) -> N
             raise SystemExit("The erasure did not follow the data.")
 
 
-def run(work: Path, data: Path, sheet: Path) -> None:
+def run(work: Path, data: Path, sheet: Path, *, learn_first: bool) -> None:
     classes = sorted(folder for folder in data.iterdir() if folder.is_dir())
     sites = [found(work, SITES[0])]
     sites += [found(work, name, like=work / f"{SITES[0]}.card") for name in SITES[1:]]
     for number, site in enumerate(sites):
         own = classes[number :: len(sites)]
         stored = featmem.ingest(site, own, labels=sheet, patient_from=PATIENT).stored
-        print(f"{site.site} holds {stored} images of {', '.join(featmem.update(site).classes)}")
+        print(f"{site.site} holds {stored} images of {', '.join(featmem.status(site).classes)}")
+        if learn_first:
+            featmem.update(site)
     yardstick = featmem.update(pool(work, sites)).scores
     print(f"One site with everything: {yardstick.accuracy:.2%} of {yardstick.records} test images")
+    exchange_and_learn(work, sites, yardstick.accuracy)
+    erase_everywhere(work, sites, re.search(PATIENT, min(classes[0].iterdir()).name)[1])
 
+
+def exchange_and_learn(work: Path, sites: list[featmem.Memory], yardstick: float) -> None:
     for site, other in permutations(sites, 2):
         featmem.add_peer(site, other.site, work / f"{other.site}.card")
     for sender, receiver in permutations(sites, 2):
         deliver(work, sender, receiver)
     for site in sites:
         scores = featmem.update(site).scores
-        gap = 100 * (scores.accuracy - yardstick.accuracy)
+        gap = 100 * (scores.accuracy - yardstick)
         print(f"{site.site}: {scores.accuracy:.2%} of {scores.records}, {gap:+.2f} points")
-    erase_everywhere(work, sites, re.search(PATIENT, min(classes[0].iterdir()).name)[1])
 
 
 def main() -> None:
@@ -121,9 +126,10 @@ def main() -> None:
     )
     parser.add_argument("data", type=Path, help="the data set's folder")
     parser.add_argument("--sheet", type=Path, required=True, help="labels and splits")
+    parser.add_argument("--learn-first", action="store_true", help="own classes, then the others")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as work:
-        run(Path(work), arguments.data, arguments.sheet)
+        run(Path(work), arguments.data, arguments.sheet, learn_first=arguments.learn_first)
 
 
 if __name__ == "__main__":
