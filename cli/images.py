@@ -1,5 +1,7 @@
 """`preview`, `ingest` and `label`."""
 
+import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -90,7 +92,8 @@ def ingest_and_report(
     call: Invocation, memory: "Memory", paths: list[Path], device: str | None, *groups: object
 ) -> "IngestResult":
     options = {name: value for options in groups for name, value in vars(options).items()}
-    with progress_bar() as progress:
+    # Ray reports a lost worker on standard output, which is for the result alone.
+    with progress_bar() as progress, redirect_stdout(sys.stderr):
         result = featmem.ingest(memory, paths, device=device, progress=progress, **options)
     if not call.as_json:
         show_ingest(result)

@@ -3,6 +3,7 @@
 import logging
 import math
 import re
+import secrets
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass
@@ -22,7 +23,6 @@ from featmem.workflows.frames import Frame, FrameChoice, Problem
 
 FILES_A_JOB = 256
 _JOBS_A_WORKER = 4
-_RETRIES = 3
 _GO_ON = "What was committed stays; the same command goes on from there."
 
 _Placed = tuple[int, Frame | Problem]
@@ -101,7 +101,7 @@ class ClusterReader:
     def _running(self) -> Iterator[dict[str, Any]]:
         """The arguments for `map_batches` that make the pool of workers."""
         from featmem.workflows.cluster_session import connected, divide
-        from featmem.workflows.cluster_worker import KeyDesk
+        from featmem.workflows.cluster_worker import Desk
 
         with connected(self._cluster.address), _explained():
             import ray
@@ -116,19 +116,19 @@ class ClusterReader:
                 "cores": max(plan.cores, 1),
                 "device": "cuda" if plan.gpus else "cpu",
             }
-            setup = ray.put(messages.pack(self._key, "setup", settings, self._weights))
+            setup = messages.pack(self._key, "setup", settings, self._weights)
             # Beside the driver, so that the loss of any other node leaves the key within reach.
             here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), False)
-            desk = ray.remote(num_cpus=0, scheduling_strategy=here)(KeyDesk).remote()
+            name = f"featmem-{secrets.token_hex(8)}"
+            desk = ray.remote(name=name, num_cpus=0, scheduling_strategy=here)(Desk).remote()
             try:
                 wrapped = messages.wrap_key(self._key, ray.get(desk.public.remote()))
-                ray.get(desk.deposit.remote(wrapped))
+                ray.get(desk.deposit.remote(wrapped, setup))
                 yield {
                     "compute": ray.data.ActorPoolStrategy(size=plan.workers),
                     "num_cpus": plan.cores,
                     "num_gpus": plan.gpus,
-                    "fn_constructor_args": (desk, [setup]),
-                    "max_task_retries": _RETRIES,  # Or a file that kills its worker never ends.
+                    "fn_constructor_args": (name,),
                 }
             finally:
                 ray.kill(desk)
@@ -178,7 +178,8 @@ def _replies(pool: dict[str, Any], jobs: list[bytes]) -> Generator[bytes, None, 
     dataset.context.execution_options.preserve_order = True  # Order decides among duplicates.
     dataset.context.enable_progress_bars = False
     dataset.context.print_on_execution_start = False
-    replies = dataset.map_batches(Worker, batch_size=None, **pool)
+    compute = ray.data.ActorPoolStrategy(size=min(pool["compute"].max_size, len(jobs)))
+    replies = dataset.map_batches(Worker, batch_size=None, **pool | {"compute": compute})
     for batch in replies.iter_batches(batch_size=None):
         yield from map(bytes, batch["reply"])
 

@@ -2,6 +2,7 @@
 
 import math
 import traceback
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
 from functools import cached_property
@@ -21,34 +22,43 @@ from featmem.workflows.features import FeatureReader
 from featmem.workflows.frames import FrameChoice, read_frames
 
 _REPLY_BYTES = 8 * 2**20
+_ATTEMPTS = 4
 
 
-class KeyDesk:
-    """Hands the run's key to each worker that starts. Ray carries it only wrapped."""
+class Desk:
+    """Hands each worker that starts the run's key, wrapped, and the sealed backbone."""
 
     def __init__(self) -> None:
+        self._attempts: Counter[tuple[bool, int]] = Counter()
         self._keys = PrivateKeys.generate()
-        self._key = b""
+        self._key = self._setup = b""
 
     def public(self) -> str:
         return self._keys.public
 
-    def deposit(self, wrapped: bytes) -> None:
-        self._key = messages.unwrap_key(wrapped, self._keys)
+    def deposit(self, wrapped: bytes, setup: bytes) -> None:
+        self._key, self._setup = messages.unwrap_key(wrapped, self._keys), setup
 
-    def wrap_for(self, public: str) -> bytes:
-        return messages.wrap_key(self._key, public)
+    def equip(self, public: str) -> tuple[bytes, bytes]:
+        return messages.wrap_key(self._key, public), self._setup
+
+    def attempt(self, decode: bool, job: int) -> int:
+        """Ray would repeat for ever a job that kills its worker."""
+        self._attempts[decode, job] += 1
+        return self._attempts[decode, job]
 
 
 class Worker:
-    """Turns sealed jobs into sealed replies. `setup` holds the reference to the sealed backbone."""
+    """Turns sealed jobs into sealed replies."""
 
-    def __init__(self, desk: Any, setup: list[Any]) -> None:
+    def __init__(self, desk_name: str) -> None:
         import ray
 
         keys = PrivateKeys.generate()
-        self._key = messages.unwrap_key(ray.get(desk.wrap_for.remote(keys.public)), keys)
-        self._settings, self._weights = messages.unpack(self._key, "setup", ray.get(setup[0]))
+        self._desk = ray.get_actor(desk_name)
+        wrapped, setup = ray.get(self._desk.equip.remote(keys.public))
+        self._key = messages.unwrap_key(wrapped, keys)
+        self._settings, self._weights = messages.unpack(self._key, "setup", setup)
         self._finder = messages.SourceFinder()
 
     def __call__(self, batch: dict[str, Any]) -> Iterator[dict[str, Any]]:
@@ -71,6 +81,12 @@ class Worker:
             yield {"error": f"{type(error).__name__} at {where}. Please report this line."}, b""
 
     def _replies(self, job: Json) -> Iterator[tuple[Json, bytes]]:
+        import ray
+
+        if ray.get(self._desk.attempt.remote(job["decode"], job["number"])) > _ATTEMPTS:
+            raise InputError(
+                f"The same files ended {_ATTEMPTS} workers. If RAM ran out, lower --ray-workers."
+            )
         if self._settings["version"] != VERSION:
             raise InputError(
                 f"It has featmem {VERSION}. Install {self._settings['version']} on every node."

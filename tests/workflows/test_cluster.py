@@ -26,7 +26,7 @@ ON_RAY = {"ray": "auto", "ray_workers": 2, "device": "cpu"}
 # Ray leaves its log files to the collector, and uses settings that it has deprecated.
 pytestmark = [
     pytest.mark.filterwarnings("ignore::ResourceWarning"),
-    pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning"),
+    pytest.mark.filterwarnings("ignore:.*deprecated:DeprecationWarning", "ignore::FutureWarning"),
     pytest.mark.skipif(sys.platform != "linux", reason="inspects Ray's processes"),
 ]
 
@@ -153,7 +153,7 @@ def mock_ray(monkeypatch):
     ray = SimpleNamespace(carried=[], disturb=lambda replies: replies)
 
     def carry(value):
-        ray.carried.append(value)
+        ray.carried.extend(value if isinstance(value, tuple) else [value])
         return value
 
     def remote(instance):
@@ -161,7 +161,9 @@ def mock_ray(monkeypatch):
             call = getattr(instance, name)
             return SimpleNamespace(remote=lambda *given: carry(call(*map(carry, given))))
 
-        return SimpleNamespace(**{name: method(name) for name in ("public", "deposit", "wrap_for")})
+        names = "public", "deposit", "equip", "attempt"
+        ray.desk = SimpleNamespace(**{name: method(name) for name in names})
+        return ray.desk
 
     def replies(pool, jobs):
         worker = Worker(*pool["fn_constructor_args"])
@@ -174,7 +176,7 @@ def mock_ray(monkeypatch):
 
     real = import_module("ray.data") and sys.modules["ray"]
     stand_ins = {
-        "put": carry,
+        "get_actor": lambda name: ray.desk,
         "get": lambda value: value,
         "kill": lambda actor: None,
         "nodes": lambda: [{"Alive": True, "Resources": {"CPU": 2}}],
@@ -237,6 +239,17 @@ def test_a_workers_fault_is_reported_without_its_text(memory, images, mock_ray, 
     with pytest.raises(featmem.FeatmemError, match=r"KeyError at test_cluster\.py") as caught:
         featmem.ingest(memory, images, **ON_RAY)
     assert PLANTED not in str(caught.value)
+
+
+def test_a_job_is_not_repeated_for_ever(memory, images, mock_ray, monkeypatch):
+    replies = cluster._replies
+    monkeypatch.setattr(cluster, "_replies", lambda pool, jobs: skipping(replies(pool, jobs * 5)))
+
+    def skipping(repeated):
+        yield list(repeated)[-1]
+
+    with pytest.raises(featmem.FeatmemError, match="ended 4 workers"):
+        featmem.ingest(memory, write_pictures(images, ["rows"], 1), **ON_RAY)
 
 
 def test_a_share_that_a_worker_lacks_is_named(images):
