@@ -26,7 +26,7 @@ from torch.testing import assert_close
 
 from featmem.extract.backbones import Backbone
 from featmem.extract.cuda import card, parcels
-from featmem.extract.cuda.admission import fit_for_card, is_eight_bit
+from featmem.extract.cuda.admission import fit_for_card
 from featmem.extract.cuda.kernels import Kernels
 from featmem.extract.cuda.path import CudaPath
 from featmem.extract.cuda.torch_kernels import LUMA
@@ -58,7 +58,7 @@ def resizing(device: torch.device, triton: bool, *, channels: int, size: int) ->
         expected = torch.tensor(picture.resized(size))
         if expected.shape[2] > channels:
             expected = expected @ torch.tensor(LUMA)[:, None]
-        within = 1e-6 if is_eight_bit(picture) else 3e-6  # A level of 8 bits is 4e-3.
+        within = 1e-6 if picture.is_eight_bit else 3e-6  # A level of 8 bits is 4e-3.
         brightness = image * scaling[1] + scaling[0]
         assert_close(brightness, expected.expand_as(image), atol=within, rtol=0)
     assert kernels.uses_triton == triton, kernels.failure

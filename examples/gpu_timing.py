@@ -27,7 +27,6 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from featmem.extract.backbones import Backbone
-from featmem.extract.cuda.admission import bytes_of
 from featmem.extract.cuda.path import CudaPath
 from featmem.extract.resnet import STAGES, ResNet
 from featmem.imaging.picture import Picture
@@ -90,7 +89,7 @@ def stock(backbone: Backbone, device: torch.device, batch: int, *, compiled: boo
 
     @torch.no_grad()
     def extract(pictures: Sequence[Picture]) -> Tensor:
-        features, step = [], max(1, STOCK_UPLOAD_BYTES // bytes_of(pictures[0]))
+        features, step = [], max(1, STOCK_UPLOAD_BYTES // pictures[0].nbytes)
         for chosen in _batches(pictures, batch):
             images = (torch.cat([resized(part) for part in _batches(chosen, step)]) - mean) / std
             with torch.autocast(device.type, torch.float16, compiled and on_card):
@@ -103,7 +102,7 @@ def stock(backbone: Backbone, device: torch.device, batch: int, *, compiled: boo
 
 def fused(path: CudaPath) -> Contestant:
     def extract(pictures: Sequence[Picture]) -> Tensor:
-        count = min(path.batch_size, -(-path.batch_bytes // bytes_of(pictures[0])))
+        count = min(path.batch_size, -(-path.batch_bytes // pictures[0].nbytes))
         batches = _batches(pictures, count)
         return torch.cat([path.features([path.prepare(p) for p in batch]) for batch in batches])
 

@@ -34,6 +34,9 @@ class _Path(Protocol):
 class Extractor:
     """Call `prepare` from any thread, and `features` from one thread at a time."""
 
+    batch_bytes = CudaPath.batch_bytes
+    """Prepared pictures of this many bytes make a batch too, whatever their count."""
+
     def __init__(self, backbone: Backbone, device: torch.device) -> None:
         self._backbone, self._recipe, self._device = backbone, backbone.recipe, device
         self._unchecked = CHECKED_PICTURES

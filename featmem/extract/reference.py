@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 import numpy as np
 import torch
@@ -58,5 +59,7 @@ class ReferencePath:
         # Kernels choose their order of summation by shape, so every call has the same one.
         padded = [*pictures, *[pictures[0]] * (self._step - len(pictures))]
         images = normalised(padded, self._recipe).contiguous().to(self._device)
-        with torch.inference_mode():
+        # Left to itself, a card rounds the operands of float32 convolutions.
+        exact = torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
+        with torch.inference_mode(), exact if images.is_cuda else nullcontext():
             return read_tap(self._network, self._tap, images)[: len(pictures)]

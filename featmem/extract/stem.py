@@ -59,7 +59,7 @@ class FoldedStem:
     def _convolution(self, weight: Tensor, bias: Tensor, target: Target) -> Convolution:
         weight, group = _round_keeping_sums(weight, target.dtype), self._group
         weight = functional.pad(weight, (0, -weight.shape[3] % group))
-        weight = weight.unflatten(3, (-1, group)).permute(0, 4, 1, 2, 3).flatten(1, 2)
+        weight = torch.unflatten(weight, 3, (-1, group)).permute(0, 4, 1, 2, 3).flatten(1, 2)
         stride, shape = (_STRIDE, _STRIDE // group), (self._padded_side, self._padded_side // group)
         return Convolution(weight, bias, stride, 0, shape, Target(target.device, target.dtype, 1))
 

@@ -68,14 +68,16 @@ class FeatureReader:
 
     def _batches(self, items: Generator[Item, None, None]) -> Generator[list[Item], None, None]:
         batch: list[Item] = []
-        started = time.monotonic()
+        extractor, held, started = self._extractor, 0, time.monotonic()
         with closing(items):
             for item in items:
                 batch.append(item)
-                waited = time.monotonic() - started
-                if len(batch) >= self._extractor.batch_size or waited > _LONGEST_WAIT:
+                if isinstance(frame := item[1], Frame) and frame.pixels is not None:
+                    held += frame.pixels.nbytes
+                is_full = len(batch) >= extractor.batch_size or held >= extractor.batch_bytes
+                if is_full or time.monotonic() - started > _LONGEST_WAIT:
                     yield self._extract(batch)
-                    batch, started = [], time.monotonic()
+                    batch, held, started = [], 0, time.monotonic()
         yield self._extract(batch)
 
     def _extract(self, batch: list[Item]) -> list[Item]:

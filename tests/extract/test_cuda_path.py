@@ -11,7 +11,7 @@ import torch
 
 from featmem.errors import InputError
 from featmem.extract.cuda import admission, card, parcels
-from featmem.extract.cuda.admission import Admission, bytes_of
+from featmem.extract.cuda.admission import Admission
 from featmem.extract.cuda.graphs import Graphed
 from featmem.extract.cuda.kernels import Kernels
 from featmem.extract.cuda.path import CudaPath
@@ -175,7 +175,7 @@ def test_a_network_that_cannot_be_recorded_runs_without_a_graph():
 
 def test_waiting_pictures_are_bounded_in_bytes_and_give_their_room_back(monkeypatch):
     large, admit = gpu_samples.noise(40, 40, 1, 4096), Admission(8)
-    monkeypatch.setattr(admission, "MAX_HELD_BYTES", 2 * bytes_of(large))
+    monkeypatch.setattr(admission, "MAX_HELD_BYTES", 2 * large.nbytes)
     waiting = [admit(large) for _ in range(4)]
     assert [len(picture.pixels) for picture in waiting] == [40, 40, 8, 8]
     np.testing.assert_array_equal(waiting[-1].resized(8), large.resized(8))

@@ -15,31 +15,10 @@ MAX_HELD_BYTES = 2**30
 _SAMPLE_TYPES = tuple(map(np.dtype, (np.uint8, np.uint16, np.float32)))
 
 
-def bytes_of(picture: Picture) -> int:
-    return picture.pixels.nbytes + (0 if picture.table is None else picture.table.nbytes)
-
-
-def is_eight_bit(picture: Picture) -> bool:
-    """Whether `Picture.resized` works in whole levels, and so rounds after each pass."""
-    if picture.pixels.dtype != np.uint8:
-        return False
-    if picture.table is None:
-        return True
-    levels = picture.table * 255
-    return bool(np.abs(np.rint(levels) - levels).max() <= 1e-3)
-
-
 def fit_for_card(picture: Picture, size: int) -> Picture:
     """The picture itself, unless the kernel cannot take it."""
-    rows, columns = picture.pixels.shape[:2]
-    # The kernel narrows first. Some versions of Pillow shorten a tall picture first, and in
-    # 8 bits the order shows.
-    is_tall = rows - size > max(0, 2 * (columns - size))
-    if (
-        picture.pixels.dtype not in _SAMPLE_TYPES
-        or (picture.pixels.nbytes > MAX_RAW_BYTES and (rows, columns) != (size, size))
-        or (is_tall and is_eight_bit(picture))
-    ):
+    is_huge = picture.pixels.nbytes > MAX_RAW_BYTES and picture.pixels.shape[:2] != (size, size)
+    if is_huge or picture.pixels.dtype not in _SAMPLE_TYPES:
         return picture.reduced(size)
     return picture
 
@@ -59,7 +38,7 @@ class Admission:
     def __call__(self, picture: Picture) -> Picture:
         if (fit := fit_for_card(picture, self._size)) is not picture:
             return fit
-        count = bytes_of(picture)
+        count = picture.nbytes
         is_small = count <= 4 * self._size**2
         if not is_small and not self._reserve(count):
             return picture.reduced(self._size)

@@ -5,26 +5,14 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
+from featmem.imaging.filters import triangle_filter
+
 WEIGHT_BITS = 22
 """The weights of one output sum to 2**WEIGHT_BITS, give or take their rounding."""
 
 
 @lru_cache(maxsize=256)
 def bilinear_filter(side: int, size: int) -> NDArray[np.int32]:
-    """(1 + taps, size): each output's first input, then the weights of the inputs from there on.
-
-    Every output has as many taps as the widest needs, and none of them lies outside the picture.
-    """
-    scale = side / size
-    reach = max(scale, 1.0)
-    centres = (np.arange(size) + 0.5) * scale
-    first = (centres - reach + 0.5).astype(np.intp).clip(min=0)
-    end = (centres + reach + 0.5).astype(np.intp).clip(max=side)
-    taps = int((end - first).max())
-    start = np.minimum(first, side - taps)
-    inputs = start + np.arange(taps)[:, None]
-    triangle = 1 - np.abs((inputs - centres + 0.5) * (1 / reach))
-    weights = triangle.clip(min=0) * ((first <= inputs) & (inputs < end))
-    # Summed tap by tap, as Pillow does, so that a weight never rounds the other way.
-    weights /= weights.cumsum(axis=0)[-1]
+    """(1 + taps, size): each output's first input, then the weights of the inputs from there on."""
+    start, weights = triangle_filter(side, size)
     return np.vstack([start, weights * 2**WEIGHT_BITS + 0.5]).astype(np.int32)

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from featmem.extract.cuda.admission import is_eight_bit
 from featmem.extract.cuda.filters import bilinear_filter
 from featmem.imaging.picture import Picture
 
@@ -65,7 +64,7 @@ class Parcel:
                 rows=rows,
                 columns=columns,
                 channels=channels,
-                white=255 if is_eight_bit(picture) else FINE_WHITE,
+                white=255 if picture.is_eight_bit else FINE_WHITE,
                 table_at=self._place(table),
                 last_code=len(table) - 1,
                 across_at=self._place(across),

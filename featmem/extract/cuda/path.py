@@ -39,7 +39,7 @@ class CudaPath:
     """
 
     batch_bytes = MAX_HELD_BYTES // 4
-    """A batch of this many bytes (`admission.bytes_of`) keeps the card busy whatever its count.
+    """A batch of this many bytes keeps the card busy whatever its count.
     Ending it there leaves room for raw pictures in the next ones."""
 
     def __init__(
