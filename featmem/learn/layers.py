@@ -68,7 +68,10 @@ class Dense(nn.Module):
 
 
 class Stack(nn.Module):
-    """Standardisation, then dense layers with a ReLU between each two."""
+    """Standardisation, then dense layers with a ReLU between each two.
+
+    A later layer with more than WIDTH inputs also reads the standardised feature.
+    """
 
     def __init__(self, scaler: Scaler, layers: Sequence[Dense]) -> None:
         super().__init__()
@@ -98,10 +101,13 @@ class Stack(nn.Module):
         Shrinking the weights and adding some of a fresh draw (Ash and Adams, 2020) keeps a warm
         start from ending worse than a cold one.
         """
-        weight, bias = self.layers[0].parameters()
-        # A value that hardly varied before has an untrained weight, which must not be magnified.
-        weight.mul_((scaler.deviation / self.scaler.deviation).clamp(max=1))
-        bias.add_(weight @ ((scaler.mean - self.scaler.mean) / scaler.deviation))
+        for index, layer in enumerate(self.layers):
+            weight, bias = layer.parameters()
+            weight = weight[:, WIDTH:] if index else weight
+            if weight.numel():
+                # A value that hardly varied has an untrained weight, which must not be magnified.
+                weight.mul_((scaler.deviation / self.scaler.deviation).clamp(max=1))
+                bias.add_(weight @ ((scaler.mean - self.scaler.mean) / scaler.deviation))
         self.scaler = scaler
         for layer in self.layers[:BASE_LAYERS]:
             weight, bias = layer.parameters()
@@ -110,16 +116,27 @@ class Stack(nn.Module):
             )
             bias.mul_(SHRINK)
 
+    def grow(self, count: int) -> None:
+        """Freeze the layers and stack new ones, which start by changing nothing.
+
+        The first reads the feature too: the frozen layers discard what no earlier class needed.
+        """
+        self.requires_grad_(False)
+        widths = [WIDTH + len(self.scaler.mean), *[WIDTH] * (count - 1)]
+        self.layers.extend(Dense(torch.eye(WIDTH, inputs)) for inputs in widths)
+
     def forward(self, features: Tensor, chance: Chance | None = None) -> Tensor:
         """With `chance` the stack is learning: its input gets noise, its first layer dropout."""
-        values: Tensor = self.scaler(as_vectors(features))
+        standard: Tensor = self.scaler(as_vectors(features))
         if chance:
-            noise = chance.noise(len(values), values.shape[1], values.device)
-            values.add_(noise, alpha=chance.input_noise)
-        for index, layer in enumerate(self.layers):
-            if index:
-                values = values.relu()
-            if chance and index == 1:
+            noise = chance.noise(len(standard), standard.shape[1], standard.device)
+            standard.add_(noise, alpha=chance.input_noise)
+        values: Tensor = self.layers[0](standard)
+        for index, layer in enumerate(self.layers[1:]):
+            values = values.relu()
+            if chance and not index:
                 values = chance.dropout(values, HIDDEN_DROPOUT)
+            if layer.get_parameter("weight").shape[1] > WIDTH:
+                values = torch.cat([values, standard.to(values.dtype)], dim=1)
             values = layer(values)
         return values

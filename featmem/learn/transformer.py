@@ -73,12 +73,10 @@ def learn_transformer(
 def _continue(stack: Stack, data: TrainingSet, settings: Settings) -> Stack:
     """Grow the stack if asked and allowed; otherwise let all of it adapt."""
     added = max(0, min(settings.grow, settings.max_layers - len(stack.layers)))
-    stack.requires_grad_(not added)
     if added:
-        # After a ReLU the identity changes nothing, so learning starts from the previous model.
-        stack.layers.extend(Dense(torch.eye(WIDTH)) for _ in range(added))
+        stack.grow(added)
     else:
-        stack.renew(data.scaler, data.chance)
+        stack.requires_grad_(True).renew(data.scaler, data.chance)
     return stack
 
 

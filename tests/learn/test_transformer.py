@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from featmem.errors import UsageError
-from featmem.learn.learners import learn
+from featmem.learn.learners import learn, load_model
 from featmem.learn.settings import Settings
 from tests.learn.worlds import CPU, Memory, accuracy, draw, labelled
 
@@ -86,3 +86,15 @@ def test_a_hundred_classes_at_once_do_not_collapse():
     features, labels = draw(dict.fromkeys(names, 60), shape=shape, noise=3)
     model = learn(labelled(features, labels), Settings(epochs=8), None, device=CPU)
     assert accuracy(model, *draw(dict.fromkeys(names, 10), 1, shape=shape, noise=3)) > 0.7
+
+
+def test_a_grown_layer_learns_what_the_frozen_ones_discard(memory):
+    with torch.no_grad():
+        layers(memory.model)[0][:, -1] = 0
+    features, _ = draw({"a": 600}, 1)
+    labels = np.array(["c", "d"] * 300)
+    features[:, -1] += np.where(labels == "c", 6, -6)
+    model = memory.update(features[:400], labels[:400], Settings(grow=1))
+    assert accuracy(model, features[400:], labels[400:]) > 0.9
+    restored = load_model(model.to_bytes(), device=CPU)
+    assert (restored.predict(features).probabilities == model.predict(features).probabilities).all()
