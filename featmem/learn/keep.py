@@ -13,7 +13,7 @@ from featmem.learn.episode import Episode
 from featmem.learn.layers import Scaler, as_vectors
 from featmem.learn.reader import Reader, groups_of, rows_by_group
 from featmem.learn.settings import Settings
-from featmem.learn.summary import Gaussian, Summary, read_summaries
+from featmem.learn.summary import Gaussian, Summary, directions_for, read_summaries
 
 SHARDS = 8
 COUNT_ONLY = SHARDS
@@ -49,7 +49,8 @@ def reduce(episode: Episode, settings: Settings) -> Reduction:
         if key[1] != COUNT_ONLY
     }
     for index in range(len(reader.blocks) if gaussians else 0):
-        _absorb_block(reader, index, shards, gaussians)
+        directions = directions_for(len(summaries.keys() | shards.keys()), reader.values)
+        _absorb_block(reader, index, shards, gaussians, directions)
     changed = {}
     for key, rows in shards.items():
         summary = summaries.get(key, Summary()).count(episode.targets[rows], episode.classes)
@@ -158,11 +159,15 @@ def _assign_shards(
 
 
 def _absorb_block(
-    reader: Reader, index: int, shards: dict[Key, NDArray[np.intp]], gaussians: dict[Key, Gaussian]
+    reader: Reader,
+    index: int,
+    shards: dict[Key, NDArray[np.intp]],
+    gaussians: dict[Key, Gaussian],
+    directions: int,
 ) -> None:
     block, span = reader.block(index), reader.blocks[index]
     for key in gaussians:
         first, last = np.searchsorted(shards[key], [span[0], span[-1] + 1])
         for start in range(first, last, HERD_ROWS):
             places = shards[key][start : min(last, start + HERD_ROWS)] - span[0]
-            gaussians[key] = gaussians[key].absorb(as_vectors(block[places]))
+            gaussians[key] = gaussians[key].absorb(as_vectors(block[places]), directions)

@@ -15,6 +15,8 @@ from featmem.learn.episode import UNKNOWN, Episode
 from featmem.learn.packing import pack, unpack
 
 DIRECTIONS = 64
+DIRECTION_VALUES = 2**26
+"""All shards' directions together hold about this many values, so many classes get fewer each."""
 ABSORB_ROWS = 256
 AGREEMENT = 0.9
 """The share of a group that must agree on a finding for its replayed samples to carry it."""
@@ -27,25 +29,26 @@ class Gaussian:
     records: int
     mean: Tensor
     directions: Tensor
+    """In float16, as they are stored: an update holds those of every shard."""
     residual: Tensor
 
     @classmethod
     def empty(cls, values: int) -> Self:
-        return cls(0, torch.zeros(values), torch.zeros(0, values), torch.zeros(values))
+        return cls(0, torch.zeros(values), torch.zeros(0, values).half(), torch.zeros(values))
 
-    def absorb(self, vectors: Tensor) -> "Gaussian":
+    def absorb(self, vectors: Tensor, directions: int = DIRECTIONS) -> "Gaussian":
         merged: Gaussian = self
         for rows in torch.split(vectors, ABSORB_ROWS):
-            merged = merged._merge(rows)
+            merged = merged._merge(rows, directions)
         return merged
 
-    def _merge(self, rows: Tensor) -> "Gaussian":
+    def _merge(self, rows: Tensor, most: int) -> "Gaussian":
         records = self.records + len(rows)
         shift = rows.mean(dim=0) - self.mean
         # The rows of `spread` have the merged covariance, less the old residual, as their Gram.
         spread = torch.cat(
             [
-                self.directions * self.records**0.5,
+                self.directions.float() * self.records**0.5,
                 rows - rows.mean(dim=0),
                 shift[None] * (self.records * len(rows) / records) ** 0.5,
             ]
@@ -55,15 +58,16 @@ class Gaussian:
         standard = spread / (deviation + 0.01 * deviation.mean()).clamp(min=1e-12)
         _, axes = torch.linalg.eigh((standard @ standard.T).double())
         # Fewer directions than records, so that no record lies in their span.
-        rank = min(DIRECTIONS, records // 2, len(self.mean))
+        rank = min(most, records // 2, len(self.mean))
         directions = axes.flip(1)[:, :rank].T.float() @ spread
         residual = (variance - directions.square().sum(dim=0)).clamp(min=0).sqrt()
-        return Gaussian(records, self.mean + shift * (len(rows) / records), directions, residual)
+        mean = self.mean + shift * (len(rows) / records)
+        return Gaussian(records, mean, directions.half(), residual)
 
     def draw(self, count: int, chance: Chance) -> Tensor:
         noise = chance.noise(count, len(self.mean), self.mean.device)
         samples = torch.addcmul(self.mean, noise, self.residual)
-        return samples.addmm_(chance.normal(count, len(self.directions)), self.directions)
+        return samples.addmm_(chance.normal(count, len(self.directions)), self.directions.float())
 
 
 @dataclass(frozen=True)
@@ -104,7 +108,7 @@ class Summary:
             return pack({}, counts)
         tensors = {
             "mean": self.gaussian.mean,
-            "directions": self.gaussian.directions.half(),
+            "directions": self.gaussian.directions,
             "residual": self.gaussian.residual,
         }
         return pack(tensors, counts)
@@ -114,9 +118,13 @@ class Summary:
         tensors, counts = unpack(data)
         records, gaussian = counts["records"], None
         if tensors:
-            directions = tensors["directions"].float()
-            gaussian = Gaussian(records, tensors["mean"], directions, tensors["residual"])
+            gaussian = Gaussian(records, **tensors)
         return cls(records, Counter(counts["positives"]), Counter(counts["negatives"]), gaussian)
+
+
+def directions_for(shards: int, values: int) -> int:
+    """How many directions each of this many shards may have."""
+    return min(DIRECTIONS, DIRECTION_VALUES // (shards * values))
 
 
 def read_summaries(episode: Episode) -> dict[tuple[str, int], Summary]:

@@ -106,3 +106,10 @@ def test_an_epoch_over_a_huge_memory_is_capped_but_spares_the_new_and_the_rare(m
     rows = np.concatenate([batch.rows for batch in data.batches(data.epoch, 64)])
     assert len(rows) < 600
     assert set(np.flatnonzero(episode.new | (episode.targets == 1))) <= set(rows)
+
+
+def test_many_classes_share_a_fixed_number_of_directions(monkeypatch):
+    monkeypatch.setattr("featmem.learn.summary.DIRECTION_VALUES", 200 * VALUES)
+    episode = labelled(*draw(dict.fromkeys("abcde", 400)))
+    shards = reduce(episode, Settings(keep="5")).summaries.values()
+    assert [len(Summary.from_bytes(data).gaussian.directions) for data, _ in shards] == [5] * 40
