@@ -1,5 +1,6 @@
 """Stand-ins for image augmentation that work on stored maps."""
 
+import torch
 from torch import Tensor
 from torch.nn import functional
 
@@ -17,6 +18,19 @@ def crop_and_flip(maps: Tensor, chance: Chance) -> Tensor:
     crop = maps[:, :, top : top + rows, left : left + columns]
     stretched: Tensor = functional.interpolate(crop, size, mode="bilinear")
     return stretched.flip(3) if rng.random() < 0.5 else stretched
+
+
+def restyle(maps: Tensor, vectors: Tensor) -> Tensor:
+    """Maps with the detail of `maps`, and with the statistics that `as_vectors` made `vectors`."""
+    channels, size = maps.shape[1], maps.shape[2:]
+    quadrants, deviation = vectors.float().split([4 * channels, channels], dim=1)
+    coarse = functional.interpolate(quadrants.reshape(-1, channels, 2, 2), size)
+    maps = maps.float()
+    detail = maps - functional.interpolate(functional.adaptive_avg_pool2d(maps, 2), size)
+    wanted = deviation.clamp(min=0).square() - coarse.flatten(2).var(dim=2, correction=0)
+    present = detail.square().mean(dim=(2, 3)).clamp(min=1e-8)
+    gain = (wanted.clamp(min=0) / present).sqrt()
+    return torch.addcmul(coarse, detail, gain[:, :, None, None])
 
 
 def mixup_share(chance: Chance) -> float:

@@ -86,7 +86,7 @@ def _default_epochs(data: TrainingSet) -> int:
 
 def _repeat_small_classes(data: TrainingSet) -> None:
     """Maps get few epochs, in which a class's few kept maps must come up often enough."""
-    sizes = np.bincount(data.groups)
+    sizes = np.bincount(data.groups, data.epoch)
     data.epoch *= (sizes.max() // (4 * sizes[data.groups])).clip(1, MAX_REPEATS)
 
 
@@ -94,7 +94,8 @@ class Step(nn.Module):
     """The network while it learns. The classifier is [[W; V], U].
 
     W (old classes, frozen branches) is fixed, V holds the other classes on the frozen branches,
-    and U all classes on the learning branch.
+    and U all classes on the learning branch. Without expansion nothing is frozen, and V holds the
+    new classes on the learning branch.
     """
 
     w: Tensor
@@ -134,7 +135,7 @@ class Step(nn.Module):
             for beta, _ in (NEW_FOCAL, AUXILIARY_FOCAL, OLD_FOCAL)
         }
         old, new = counts[self.old_rows], counts.max()
-        scarce = self.expands and bool(old.mean() * 5 < new) and data.maps
+        scarce = self.expands and bool(old.mean() * 5 < new) and not data.replays
         self.margin_weight = MARGIN_WEIGHT if scarce else MARGIN_WEIGHT_WITH_REPLAY
 
     @torch.no_grad()
@@ -153,7 +154,7 @@ class Step(nn.Module):
             scale = previous.scale.clone()
             bias = carry_rows(previous.bias, previous.classes, data.classes)
         self.register_buffer("w", weight[:, :-width].clone())
-        self.v = nn.Parameter(self.w.clone())
+        self.v = nn.Parameter((weight if self._lacks_expansion else self.w).clone())
         self.u = nn.Parameter(weight[:, -width:].clone())
         self.scale = nn.Parameter(scale.to(data.device))
         self.bias = nn.Parameter(bias.to(data.device), requires_grad=data.multi_label)
@@ -178,7 +179,13 @@ class Step(nn.Module):
         # The noise gives a direction to a class that has no record.
         return functional.normalize(sums + 1e-3 * data.chance.normal(*sums.shape).to(data.device))
 
+    @property
+    def _lacks_expansion(self) -> bool:
+        return self.expands and not self.frozen
+
     def classifier(self, u: Tensor) -> Tensor:
+        if self._lacks_expansion:
+            return torch.where(self.is_new[:, None], self.v, u)
         # Without new classes there is no V, and W learns in its place.
         left = torch.where(self.is_new[:, None], self.v, self.w) if self.expands else self.v
         return torch.cat([left, u], dim=1)
@@ -206,8 +213,9 @@ class Step(nn.Module):
             earlier = [blend(part, share) for part in self._earlier(batch)]
             own = embed(self.branch, features, chance)
         loss = self._shared_losses(batch, earlier, own, self.u, NEW_FOCAL, share)
-        if self.frozen and "auxiliary" not in self.without:
-            logits = self.scale * cosines(own, self.u) + self.bias
+        if (self.frozen or self.expands) and "auxiliary" not in self.without:
+            on_own = self.u if self.frozen else self.classifier(self.u)
+            logits = self.scale * cosines(own, on_own) + self.bias
             loss = loss + _mixed(self._focal(logits, AUXILIARY_FOCAL), batch.targets, share)
         return loss
 

@@ -17,6 +17,8 @@ from featmem.learn.summary import Gaussian, read_summaries
 
 MAX_REPLAY = 10_000
 """Replayed samples in an epoch, or three for each record if that is more."""
+MAP_REPLAY = 2
+"""Replayed maps in an epoch for each record: a map costs far more to learn than a vector."""
 VARIANTS = 3
 """This many epochs' worth of samples are drawn, as far as half the RAM budget holds them."""
 REAL_SHARE = 0.2
@@ -81,9 +83,12 @@ class Replay:
     """How often each comes up in an epoch, so that a class weighs as its dropped records did."""
 
     @classmethod
-    def draw(cls, sources: list[Source], episode: Episode, values: int, chance: Chance) -> Self:
+    def draw(
+        cls, sources: list[Source], episode: Episode, values: int, chance: Chance, *, maps: bool
+    ) -> Self:
         dropped = np.array([source.weight for source in sources], np.float64)
-        most = max(MAX_REPLAY, 3 * len(episode.targets))
+        records = len(episode.targets)
+        most = MAP_REPLAY * records if maps else max(MAX_REPLAY, 3 * records)
         each_epoch = dropped * min(1, most / max(1, dropped.sum()))
         room = episode.ram_budget / (4 * values * max(1, each_epoch.sum()))
         counts = np.ceil(each_epoch * min(VARIANTS, room)).astype(np.intp)

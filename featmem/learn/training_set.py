@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from featmem.errors import InputError
+from featmem.learn.augment import restyle
 from featmem.learn.chance import Chance, lottery
 from featmem.learn.episode import UNKNOWN, Episode
 from featmem.learn.keep import SHARDING, SHARDS
@@ -58,11 +59,11 @@ class TrainingSet:
     def __init__(
         self, episode: Episode, settings: Settings, device: torch.device, *, maps: bool = False
     ) -> None:
-        """With `maps`, batches hold whole maps, and nothing is replayed: statistics are vectors."""
+        """With `maps`, batches hold whole maps, and a replayed sample restyles a kept one."""
         self.episode, self.device, self.maps = episode, device, maps
         self.classes, self.multi_label = episode.classes, episode.multi_label
-        replays = settings.keep is not None and "statistics" not in settings.without
-        self.chance = Chance(settings.seed, INPUT_NOISE_WITH_REPLAY if replays else INPUT_NOISE)
+        bounded = settings.keep is not None and "statistics" not in settings.without
+        self.chance = Chance(settings.seed, INPUT_NOISE_WITH_REPLAY if bounded else INPUT_NOISE)
         self.reader = Reader(episode, maps=maps)
         self.records = len(episode.targets)
 
@@ -73,10 +74,14 @@ class TrainingSet:
         self.sample = self._draw_sample(groups, sources)
         self.scaler = Scaler.fit(self.sample.vectors)
 
-        sources = [] if maps else sources
-        twins, weights = twins_of(episode, settings) if sources else ([], np.ones(self.records))
-        replay = Replay.draw(sources + twins, episode, self.reader.values, self.chance)
+        self.replays = bool(sources)
+        twins: list[Source] = []
+        weights = np.ones(self.records)
+        if sources and not maps:
+            twins, weights = twins_of(episode, settings)
+        replay = Replay.draw(sources + twins, episode, self.reader.values, self.chance, maps=maps)
         self._replayed = replay.vectors
+        self._donors = _donors(groups, replay.groups) if maps else None
         self.groups = np.concatenate([groups, replay.groups])
         self.new = np.pad(episode.new, (0, len(replay.groups)))
         self.targets = np.concatenate([episode.targets, replay.targets])
@@ -117,12 +122,17 @@ class TrainingSet:
                 yield from self._block_batches(block, size)
 
     def _block_batches(self, block: NDArray[np.intp], size: int) -> Iterator[Batch]:
-        fetch = self.reader.load(block[block < self.records])
+        needed = block[block < self.records]
+        if self._donors is not None:
+            needed = np.append(needed, self._donors[block[block >= self.records] - self.records])
+        fetch = self.reader.load(needed)
         for rows in np.array_split(block, math.ceil(len(block) / size)):
             real, drawn = rows[rows < self.records], rows[rows >= self.records]
             features = fetch(real)
             if len(drawn):
                 replayed = self._replayed.index_select(0, torch.from_numpy(drawn - self.records))
+                if self._donors is not None:
+                    replayed = restyle(fetch(self._donors[drawn - self.records]), replayed)
                 features = torch.cat([features, replayed])
             rows = np.concatenate([real, drawn])
             yield Batch(
@@ -157,6 +167,15 @@ class TrainingSet:
             np.concatenate([groups[rows], drawn_groups]),
             np.pad(rows, (0, len(drawn_groups)), constant_values=REPLAYED),
         )
+
+
+def _donors(groups: NDArray[np.intp], replayed: NDArray[np.intp]) -> NDArray[np.intp]:
+    """The record that lends each replayed map its detail: its class's in turn, or else any."""
+    donors = np.arange(len(replayed)) % len(groups)
+    for group in np.intersect1d(groups, replayed):
+        places = np.flatnonzero(replayed == group)
+        donors[places] = np.resize(np.flatnonzero(groups == group), len(places))
+    return donors
 
 
 def _hold_out(patients: NDArray[np.uint64], groups: NDArray[np.intp]) -> NDArray[np.bool_]:

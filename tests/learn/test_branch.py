@@ -4,12 +4,14 @@ import pytest
 import torch
 
 from featmem.errors import UsageError
+from featmem.learn.augment import restyle
 from featmem.learn.expansion import Step
 from featmem.learn.frozen import FrozenOutputs
+from featmem.learn.layers import as_vectors
 from featmem.learn.learners import learn, load_model
 from featmem.learn.settings import BRANCH_PARTS, Settings
 from featmem.learn.training_set import TrainingSet
-from tests.learn.worlds import CPU, MAP, VALUES, Memory, draw, labelled, small_tail
+from tests.learn.worlds import CPU, MAP, VALUES, Memory, accuracy, draw, labelled, small_tail
 
 SETTINGS = Settings("branch", epochs=2)
 
@@ -98,3 +100,49 @@ def test_branches_that_only_pool_survive_their_bytes():
 def test_a_map_tap_needs_the_rest_of_the_backbone():
     with pytest.raises(UsageError, match="Pass its tail"):
         learn(labelled(*draw({"a": 5, "b": 5}, shape=MAP)), SETTINGS, None, device=CPU)
+
+
+def test_without_expansion_the_other_parts_still_act():
+    previous, settings = first_model().model, replace(SETTINGS, without=("expansion",))
+    episode = labelled(*draw(dict.fromkeys("abc", 40), noise=3))
+    models = [
+        learn(episode, replace(settings, without=("expansion", part)), previous, device=CPU)
+        for part in BRANCH_PARTS
+    ]
+    assert len({model.to_bytes() for model in models}) == len(BRANCH_PARTS)
+    data = TrainingSet(episode, settings, CPU)
+    step = Step(data, settings, previous.network, None)
+    step.old_objective(next(data.batches(data.epoch, 120))).backward()
+    assert step.v.grad.any(dim=1).tolist() == [False, True, False]
+    assert step.u.grad is None
+
+
+@pytest.mark.parametrize(("without", "weight"), [((), 1), (("statistics",), 10)])
+def test_the_margin_weighs_more_when_old_records_are_scarce(without, weight):
+    memory, settings = Memory(), replace(SETTINGS, keep="5", without=without)
+    previous = memory.update(*draw({"a": 100, "c": 100}), settings)
+    features, labels = draw({"a": 5, "b": 100, "c": 5}, 1)
+    data = TrainingSet(labelled(features, labels, summaries=memory.summaries), settings, CPU)
+    assert Step(data, settings, previous.network, None).margin_weight == weight
+
+
+def test_a_restyled_map_has_the_wanted_statistics_and_its_own_detail():
+    maps, others = (torch.from_numpy(draw({name: 5}, 1, shape=MAP)[0]).float() for name in "ab")
+    wanted = as_vectors(3 * others.roll(1, 0))
+    restyled = restyle(maps, wanted)
+    torch.testing.assert_close(as_vectors(restyled), wanted, atol=1e-4, rtol=0)
+    steps = [values[..., 0] - values[..., 1] for values in (maps, restyled)]
+    assert torch.equal(steps[0].sign(), steps[1].sign())
+
+
+@pytest.mark.parametrize("ram_budget", [2**30, 2**12])
+def test_a_map_branch_learns_from_statistics_what_no_kept_map_shows(ram_budget):
+    memory, settings = Memory(small_tail), replace(SETTINGS, keep="20", epochs=1)
+    memory.update(*draw(dict.fromkeys("abcd", 100), shape=MAP), settings)
+    memory.select(memory.labels < "c")
+    episode = replace(memory.episode(), ram_budget=ram_budget)
+    assert TrainingSet(episode, settings, CPU, maps=True).counts().tolist() == pytest.approx(
+        [40, 40, 20, 20]
+    )
+    model = learn(episode, replace(settings, epochs=30), None, device=CPU, tail=small_tail)
+    assert accuracy(model, *draw({"c": 50, "d": 50}, 1, shape=MAP)) > 0.9
