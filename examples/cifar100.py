@@ -5,8 +5,6 @@
 DATA holds train/<class>/ and test/<class>/. Needs featmem[examples].
 """
 
-from pathlib import Path
-
 import experiment
 import numpy as np
 import plain_training
@@ -23,11 +21,10 @@ def task_aware(scores: np.ndarray, targets: np.ndarray, task_of: np.ndarray) -> 
     return plain_training.accuracy(np.where(own, scores, -np.inf), targets)
 
 
-def answers(memory: featmem.Memory, folder: Path) -> tuple[np.ndarray, np.ndarray]:
-    result = featmem.predict(memory, folder)
-    scores = [[p.probabilities[name] for name in result.classes] for p in result.predictions]
-    names = [Path(prediction.file).parent.name for prediction in result.predictions]
-    return np.array(scores), np.searchsorted(result.classes, names)
+def told_the_task(memory: featmem.Memory, tasks: list[Records]) -> float:
+    """The same for a memory's model, from its stored test features."""
+    each = [featmem.evaluate(memory, classes=set(task.labels.tolist())) for task in tasks]
+    return float(np.average([e.accuracy for e in each], weights=[e.records for e in each]))
 
 
 def main() -> None:
@@ -45,22 +42,23 @@ def main() -> None:
     tasks = [records.of(classes[task_of == task]) for task in range(TASKS)]
     curves = {}
 
-    def report(name: str, accuracies: dict[int, float], last: tuple[np.ndarray, ...]) -> None:
+    def report(name: str, accuracies: dict[int, float], aware: float) -> None:
         curves[name] = accuracies
-        experiment.report(name, last=[accuracies[TASKS]], task_aware=[task_aware(*last, task_of)])
+        experiment.report(name, last=[accuracies[TASKS]], task_aware=[aware])
 
     with experiment.fresh_memory(recipe) as memory:
         steps = [experiment.teach(memory, task, {}).accuracy for task in tasks]
-        report("transformer", dict(enumerate(steps, 1)), answers(memory, arguments.data / "test"))
+        report("transformer", dict(enumerate(steps, 1)), told_the_task(memory, tasks))
         scores = featmem.evaluate(memory).continual
         experiment.report("", Acc=[scores.acc], Fgt=[scores.forgetting])
     joint = {end: experiment.cumulative(recipe, tasks[:end]).accuracy for end in (5, 10)}
     with experiment.fresh_memory(recipe) as memory:
         # Thrice the default for this many records, so that the bound is not short of training.
         joint[TASKS] = experiment.teach(memory, Records.join(tasks), {"epochs": 12}).accuracy
-        report("cumulative", joint, answers(memory, arguments.data / "test"))
+        report("cumulative", joint, told_the_task(memory, tasks))
     naive = list(plain_training.naive(tasks))
-    report("naive", {n: plain_training.accuracy(*a) for n, a in enumerate(naive, 1)}, naive[-1])
+    accuracies = {n: plain_training.accuracy(*a) for n, a in enumerate(naive, 1)}
+    report("naive", accuracies, task_aware(*naive[-1], task_of))
     experiment.plot(arguments.plots / "cifar100.png", "task", "accuracy", curves)
 
 

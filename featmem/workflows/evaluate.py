@@ -1,5 +1,6 @@
 """`evaluate`: a model's scores on the test split, or on labelled images."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -41,6 +42,7 @@ def evaluate(
     paths: Paths = (),
     *,
     model: int | None = None,
+    classes: Collection[str] | None = None,
     labels: PathLike | None = None,
     key_column: str | None = None,
     label_column: str | None = None,
@@ -52,24 +54,43 @@ def evaluate(
     device: str | None = None,
     progress: Progress = silent,
 ) -> Evaluation:
-    """Score a version on the test split or, with `paths`, on those images, which are not stored."""
+    """Score a version on the test split or, with `paths`, on those images, which are not stored.
+
+    `classes` scores one task: only these classes compete, on their own test records.
+    """
     options = LabelOptions(labels, key_column, label_column, patient_column, patient_from)
     choice = FrameChoice(str(frames), modality, view)
     if not paths and (options, choice) != (LabelOptions(), FrameChoice()):
         raise UsageError("These options describe image files. Give their PATH too.")
+    if paths and classes is not None:
+        raise UsageError("`classes` narrows the test split. Give it without paths.")
     with viewing(memory) as contents:
         version = contents.models.choose(model)
         if paths:
             return _on_images(memory, contents, version, paths, options, choice, device, progress)
-        return _on_test_split(memory, contents, version, device)
+        return _on_test_split(memory, contents, version, _task(version, classes), device)
+
+
+def _task(version: Version, classes: Collection[str] | None) -> list[str]:
+    if classes is None:
+        return version.classes
+    if isinstance(classes, str) or not len(classes):
+        raise UsageError("`classes` is a list of class names. Give at least one, or leave it out.")
+    if unknown := [name for name in classes if name not in version.classes]:
+        raise UsageError(
+            f"Model {version.number} knows no class {str(unknown[0])!r}. "
+            "Choose among those that `evaluate` lists."
+        )
+    return [name for name in version.classes if name in classes]
 
 
 def _on_test_split(
-    memory: Memory, contents: Contents, version: Version, device: str | None
+    memory: Memory, contents: Contents, version: Version, classes: list[str], device: str | None
 ) -> Evaluation:
     rows = held_out_rows(contents)
     note_read(memory, contents, "evaluate", rows)
-    answers = Answers(contents, ModelLoader(memory, contents, device).load(version.number), rows)
+    model = ModelLoader(memory, contents, device).load(version.number)
+    answers = Answers(contents, model, rows, classes)
     if not len(answers.rows):
         raise InputError(
             "The test split has no record of a class that this model knows. "
@@ -79,7 +100,7 @@ def _on_test_split(
     return Evaluation(
         **vars(answers.scores(intervals=True)),
         model=version.number,
-        classes=version.classes,
+        classes=classes,
         continual=_over_versions(contents, version),
         left_out=len(rows) - len(answers.rows),
         by_site={contents.catalog.sites[n]: answers.scores(sites == n) for n in np.unique(sites)},

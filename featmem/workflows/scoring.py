@@ -62,20 +62,26 @@ def scorable(sets: Sequence[Labels], model: "Model") -> tuple[NDArray[Any], NDAr
 
 
 class Answers:
-    """A model's probabilities for those of `rows` that it can be scored on."""
+    """A model's probabilities for those of `rows` that it can be scored on.
 
-    def __init__(self, contents: Contents, model: "Model", rows: Rows) -> None:
+    With `classes`, only those of the model's classes compete, on the rows that concern them.
+    """
+
+    def __init__(
+        self, contents: Contents, model: "Model", rows: Rows, classes: Sequence[str] = ()
+    ) -> None:
         records = contents.records
-        table, known = scorable(contents.catalog.sets, model)
-        self.rows = rows[known[records["labels"][rows]]]
-        self._classes = model.classes
+        self._classes = tuple(classes) or model.classes
+        columns = [model.classes.index(name) for name in classes] or slice(None)
+        table = targets(contents.catalog.sets, self._classes, multi_label=model.multi_label)
+        self.rows = rows[says_something(table)[records["labels"][rows]]]
         self._targets = table[records["labels"][self.rows]]
         self._patients = records["patient"][self.rows]
-        self._probabilities = np.empty((len(self.rows), len(model.classes)), np.float32)
+        self._probabilities = np.empty((len(self.rows), len(self._classes)), np.float32)
         step = max(_BATCH_VALUES // math.prod(contents.about.recipe.shape), 1)
         for at in range(0, len(self.rows), step):
             features = records.features(self.rows[at : at + step])
-            self._probabilities[at : at + step] = model.predict(features).probabilities
+            self._probabilities[at : at + step] = model.predict(features).probabilities[:, columns]
 
     def scores(
         self, among: NDArray[np.bool_] | slice = slice(None), *, intervals: bool = False

@@ -167,3 +167,21 @@ def test_evaluate_accounts_for_files_that_it_could_not_read(memory, images, caps
     (images / "notes.txt").write_text("no image")
     show_evaluation(featmem.evaluate(memory, images), multi_label=False)
     assert "Not scored: skipped 1, failed 1." in capsys.readouterr().out
+
+
+def test_evaluating_one_task_lets_only_its_classes_compete(tmp_path):
+    memory = bare_memory(tmp_path / "memory")
+    write(memory, "abc")
+    featmem.update(memory)
+    features, _ = blobs("a", 10, seed=7)
+    memory.write(features, labels=["c"] * 10, split="test")
+    assert featmem.evaluate(memory).recall["c"] == 0.5
+    task = featmem.evaluate(memory, classes={"c", "b"})
+    assert (task.classes, task.records, task.left_out) == (["b", "c"], 30, 10)
+    assert [sum(row) for row in task.confusion] == [10, 20]
+    assert featmem.evaluate(memory, classes=["c"]).accuracy == 1
+    for classes, message in [(["z"], "knows no class 'z'"), ([], "at least one"), ("a", "a list")]:
+        with pytest.raises(featmem.UsageError, match=message):
+            featmem.evaluate(memory, classes=classes)
+    with pytest.raises(featmem.UsageError, match="without paths"):
+        featmem.evaluate(memory, "images", classes=["a"])
