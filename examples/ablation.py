@@ -14,6 +14,7 @@ PARTS = ("auxiliary", "old-objective", "distillation", "expansion", "margin", "s
 def main() -> None:
     options = new_classes.parser(__doc__)
     options.add_argument("--no-statistics", action="store_true", help="replay in none of the runs")
+    options.add_argument("--no-bounds", action="store_true")
     arguments = options.parse_args()
     study = new_classes.Experiment(arguments)
     always = ("statistics",) if arguments.no_statistics else ()
@@ -22,7 +23,8 @@ def main() -> None:
     for part in PARTS:
         if part not in always:
             study.learner(f"without {part}", settings | {"without": (*always, part)})
-    study.bounds()
+    if not arguments.no_bounds:
+        study.bounds()
     suffix = "-no-statistics" if always else ""
     study.plot(arguments.plots / f"{arguments.set}-ablation{suffix}.png")
 

@@ -52,11 +52,11 @@ def write(folder: Path, classes: range, records: int) -> None:
                 )
 
 
-def make_memory(folder: Path, records: int) -> None:
+def make_memory(folder: Path, records: int, classes: int) -> None:
     import featmem
 
     featmem.init(folder / "memory", site="Benchmark", home=folder / "home").close()
-    write(folder, range(CLASSES), records)
+    write(folder, range(classes), records)
 
 
 def apart(work: Callable[..., None], *arguments: object) -> None:
@@ -73,7 +73,7 @@ def link_or_copy(source: str, target: str) -> None:
         shutil.copy2(source, target)
 
 
-def two_updates(original: Path, records: int, options: list[str]) -> tuple[Run, Run]:
+def two_updates(original: Path, records: int, classes: int, options: list[str]) -> tuple[Run, Run]:
     """They run on a copy with its own witness, so that the original stays unlearned."""
     with tempfile.TemporaryDirectory(dir=original.parent) as scratch:
         copy = Path(scratch)
@@ -81,21 +81,24 @@ def two_updates(original: Path, records: int, options: list[str]) -> tuple[Run, 
         os.environ["FEATMEM_HOME"] = str(copy / "home")
         command = FEATMEM, "update", "--memory", copy / "memory", "--device", "cpu", *options
         first = run(*command)
-        apart(write, copy, range(CLASSES, CLASSES + 1), records // MEMORY_PER_NEW_CLASS)
+        apart(write, copy, range(classes, classes + 1), records // MEMORY_PER_NEW_CLASS)
         return first, run(*command)
 
 
-def benchmark(folder: Path, records: int, learners: list[str], keep: str, repeats: int) -> None:
-    original, finished = folder / f"update-{records}", folder / f"update-{records}.finished"
+def benchmark(
+    folder: Path, records: int, classes: int, learners: list[str], shared: list[str], repeats: int
+) -> None:
+    original = folder / f"update-{records}-{classes}"
+    finished = original.with_suffix(".finished")
     if not finished.exists():
         shutil.rmtree(original, ignore_errors=True)  # What an interrupted run left.
         original.mkdir(parents=True)
-        apart(make_memory, original, records)
+        apart(make_memory, original, records, classes)
         finished.touch()
-    print(f"{records:,} training records, --keep {keep}, medians of {repeats}")
+    print(f"{records:,} training records, {classes:,} classes, medians of {repeats}:", *shared)
     for learner in learners:
-        options = ["--learner", learner, "--keep", keep]
-        pairs = [two_updates(original, records, options) for _ in range(repeats)]
+        options = ["--learner", learner, *shared]
+        pairs = [two_updates(original, records, classes, options) for _ in range(repeats)]
         for name, runs in zip(
             ("first episode", "new class"), zip(*pairs, strict=True), strict=True
         ):
@@ -109,8 +112,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--folder", type=Path, help="keeps the memories for the next run")
     parser.add_argument("--records", type=int, nargs="+", default=[5000, 10**6])
+    parser.add_argument("--classes", type=int, default=CLASSES)
     parser.add_argument("--learners", nargs="+", choices=LEARNERS, default=LEARNERS)
     parser.add_argument("--keep", default="all", help="as for `featmem update`")
+    parser.add_argument("--epochs", help="the same")
     parser.add_argument(
         "--repeats", type=int, default=3, help=f"past {LARGEST_REPEATED:,} records, always 1"
     )
@@ -118,11 +123,16 @@ def main() -> None:
     if min(arguments.records) < MEMORY_PER_NEW_CLASS or arguments.repeats < 1:
         parser.error(f"give at least {MEMORY_PER_NEW_CLASS} records, and at least one repeat")
     os.environ["FEATMEM_PASSPHRASE"] = "only generated data"  # Unlocking is part of every command.
+    shared = [
+        "--keep",
+        arguments.keep,
+        *(["--epochs", arguments.epochs] if arguments.epochs else []),
+    ]
     with tempfile.TemporaryDirectory() as scratch:
         folder = (arguments.folder or Path(scratch)).absolute()
         for records in arguments.records:
             repeats = arguments.repeats if records <= LARGEST_REPEATED else 1
-            benchmark(folder, records, arguments.learners, arguments.keep, repeats)
+            benchmark(folder, records, arguments.classes, arguments.learners, shared, repeats)
 
 
 if __name__ == "__main__":

@@ -132,12 +132,14 @@ def main() -> None:
         help="such as ridge, or branch:20 for --keep 20",
     )
     options.add_argument("--epochs", type=int, help="for the runs, not the bounds")
+    options.add_argument("--without", nargs="+", default=(), help="as for `featmem update`")
     options.add_argument("--no-bounds", action="store_true", help="saves a third of the time")
     arguments = options.parse_args()
     study = Experiment(arguments)
     for name in arguments.runs:
         learner, _, keep = name.partition(":")
         settings = {"learner": learner, "keep": keep or None, "epochs": arguments.epochs}
+        settings["without"] = arguments.without
         study.learner(f"{learner}, keep {keep or 'all'}", settings)
     if not arguments.no_bounds:
         study.bounds()

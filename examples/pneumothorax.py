@@ -11,7 +11,7 @@ from pathlib import Path
 import experiment
 import numpy as np
 import plain_training
-from experiment import Records
+from experiment import Options, Records
 
 FOLDS = 5
 BATCHES = 4
@@ -31,38 +31,44 @@ def auroc(logits: np.ndarray, targets: np.ndarray) -> float:
     return float((1 + np.sign(scores[targets == 1, None] - scores[targets == 0])).mean() / 2)
 
 
+def study(recipe: Options, folds: list[list[Records]], keeps: list[str]) -> dict[str, dict]:
+    """Print one tap's results between its own bounds, and return their curves."""
+    curves = {}
+
+    def report(name: str, aurocs: list[list[float]], **more: list[float]) -> None:
+        last = [steps[-1] for steps in aurocs]
+        experiment.report(f"{recipe['tap']}: {name}", AUROC=last, **more)
+        curves[name] = dict(enumerate(np.mean(aurocs, axis=0), 1))
+
+    for keep in keeps:
+        runs = [experiment.run(recipe, episodes, {"keep": keep}) for episodes in folds]
+        report(
+            f"keep {keep}",
+            [[scores.auroc for scores in steps] for steps, _ in runs],
+            accuracy=[last.accuracy for _, last in runs],
+            balanced=[last.balanced_accuracy for _, last in runs],
+            majority=[last.majority_baseline for _, last in runs],
+        )
+    joint = [experiment.cumulative(recipe, episodes).auroc for episodes in folds]
+    experiment.report(f"{recipe['tap']}: cumulative", AUROC=joint)
+    curves["cumulative"] = {BATCHES: np.mean(joint)}
+    report("naive", [[auroc(*a) for a in plain_training.naive(f)] for f in folds])
+    return curves
+
+
 def main() -> None:
     options = experiment.parser(__doc__)
     options.add_argument("--sheet", type=Path, required=True)
     options.add_argument("--taps", nargs="+", default=["stats", "pooled", "layer3"])
+    options.add_argument("--keep", nargs="+", default=["all", "25%"])
     arguments = options.parse_args()
-    curves = {}
-
-    def report(name: str, aurocs: list[list[float]], **more: list[float]) -> None:
-        experiment.report(name, AUROC=[steps[-1] for steps in aurocs], **more)
-        curves[name] = dict(enumerate(np.mean(aurocs, axis=0), 1))
-
     for tap in arguments.taps:
         recipe = {"backbone": "resnet18", "tap": tap}
         ingest = {"paths": arguments.data, "labels": arguments.sheet}
         records = experiment.pool(arguments.cache, "chest-xray", recipe, [ingest])
         folds = [batches(records, fold) for fold in range(FOLDS)]
-        first_tap = tap == arguments.taps[0]
-        for keep in ("all", "25%") if first_tap else ("all",):
-            runs = [experiment.run(recipe, episodes, {"keep": keep}) for episodes in folds]
-            report(
-                f"{tap}, keep {keep}",
-                [[scores.auroc for scores in steps] for steps, _ in runs],
-                accuracy=[last.accuracy for _, last in runs],
-                balanced=[last.balanced_accuracy for _, last in runs],
-                majority=[last.majority_baseline for _, last in runs],
-            )
-        if first_tap:
-            ends = range(1, BATCHES + 1)
-            joint = [[experiment.cumulative(recipe, f[:end]).auroc for end in ends] for f in folds]
-            report(f"cumulative ({tap})", joint)
-            report(f"naive ({tap})", [[auroc(*a) for a in plain_training.naive(f)] for f in folds])
-    experiment.plot(arguments.plots / "pneumothorax.png", "batch", "AUROC", curves)
+        curves = study(recipe, folds, arguments.keep)
+        experiment.plot(arguments.plots / f"pneumothorax-{tap}.png", "batch", "AUROC", curves)
 
 
 if __name__ == "__main__":

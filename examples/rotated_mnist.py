@@ -4,7 +4,7 @@
 
 DATA holds train/<digit>/ and test/<digit>/. Each angle brings four episodes: five digits, the other
 five, and more of both. The backbone is the paper's small CNN, trained on the first episode and
-then frozen. Needs featmem[examples].
+then frozen; `--tap` says where it is read. Needs featmem[examples].
 """
 
 import copy
@@ -24,9 +24,10 @@ ANGLES = 20
 FIRST_EPISODE = 12_500
 """As in the paper. Only the backbone sees all of them; the memory gets an ordinary episode."""
 TESTS_AN_ANGLE = 500
-TASK_IMAGES = 1000
 PAPER_EPOCHS = 3
 CUMULATIVE_EPOCHS = 6
+TAPS = {"conv2": 6, "conv3": 8, "fc1": 10}
+"""How many of the CNN's layers come before each tap."""
 TABLES = {
     "keep all, adapt": {},
     "keep 75%": {"keep": "75%"},
@@ -71,13 +72,13 @@ def lifelong_episodes(digits: Records, size: int) -> tuple[Records, list[Records
     return first, episodes
 
 
-def multi_task_episodes(digits: Records) -> list[Records]:
+def multi_task_episodes(digits: Records, size: int) -> list[Records]:
     rng = np.random.default_rng(0)
     train, test = np.flatnonzero(~digits.test), np.flatnonzero(digits.test)
     return [
         turned(
             digits,
-            np.r_[rng.choice(train, TASK_IMAGES, False), rng.choice(test, TESTS_AN_ANGLE, False)],
+            np.r_[rng.choice(train, size, False), rng.choice(test, TESTS_AN_ANGLE, False)],
             angle,
         )
         for angle in rng.permutation(np.linspace(0, 180, ANGLES)).tolist()
@@ -89,14 +90,14 @@ def tensors(records: Records) -> tuple[Tensor, Tensor]:
 
 
 def trained_cnn(images: Records, epochs: int) -> nn.Sequential:
-    """Three convolutions of 32 filters and two dense layers. Its first part ends with fc1."""
+    """Three convolutions of 32 filters and two dense layers."""
     torch.manual_seed(0)
-    backbone = nn.Sequential(
+    cnn = nn.Sequential(
         *(nn.Conv2d(1, 32, 3), nn.MaxPool2d(2), nn.ReLU()),
         *(nn.Conv2d(32, 32, 3), nn.MaxPool2d(2), nn.ReLU()),
         *(nn.Conv2d(32, 32, 3), nn.ReLU(), nn.Flatten(), nn.Linear(288, 256)),
+        *(nn.ReLU(), nn.Linear(256, 256), nn.ReLU(), nn.Linear(256, 10)),
     )
-    cnn = nn.Sequential(backbone, nn.ReLU(), nn.Linear(256, 256), nn.ReLU(), nn.Linear(256, 10))
     cnn.to(memory_format=torch.channels_last)
     plain_training.fit(cnn, *tensors(images[~images.test]), epochs)
     return cnn
@@ -107,26 +108,34 @@ def cnn_accuracy(cnn: nn.Module, episodes: list[Records]) -> float:
     return plain_training.accuracy(plain_training.outputs(cnn, inputs).numpy(), targets.numpy())
 
 
-def extracted(cnn: nn.Sequential, episodes: list[Records]) -> tuple[Options, list[Records]]:
-    recipe = {"backbone": cnn[0], "tap": "pooled", "size": 28}
-    features = [plain_training.outputs(cnn[0], tensors(e)[0]).half().numpy() for e in episodes]
+def extracted(
+    cnn: nn.Sequential, tap: str, episodes: list[Records]
+) -> tuple[Options, list[Records]]:
+    backbone = nn.Sequential(*cnn[: TAPS[tap]], nn.Flatten())
+    recipe = {"backbone": backbone, "tap": "pooled", "size": 28}
+    features = [plain_training.outputs(backbone, tensors(e)[0]).half().numpy() for e in episodes]
     pairs = zip(features, episodes, strict=True)
     return recipe, [Records(values, e.labels, e.patients, e.test) for values, e in pairs]
 
 
-def compare(path: Path, cnn: nn.Sequential, episodes: list[Records]) -> None:
-    """The default learner between its bounds, each scored on the test images so far."""
-    recipe, features = extracted(cnn, episodes)
-    steps, last = experiment.run(recipe, features, {})
-    end = len(episodes)
+def compare(
+    path: Path, cnn: nn.Sequential, tap: str, episodes: list[Records], runs: dict[str, Options]
+) -> None:
+    """The transformer with each run's settings, and the bounds, on the test images so far."""
+    recipe, features = extracted(cnn, tap, episodes)
+    curves, end = {}, len(episodes)
+    for name, settings in runs.items():
+        steps, last = experiment.run(recipe, features, settings)
+        curves[name] = {number: scores.accuracy for number, scores in enumerate(steps, 1)}
+        first = {"first_then": [steps[0].accuracy], "first_now": [last.by_episode[1].accuracy]}
+        experiment.report(name, last=[last.accuracy], **first)
     naive, tuned = {}, copy.deepcopy(cnn)
     for number, episode in enumerate(episodes, 1):
         plain_training.fit(tuned, *tensors(episode[~episode.test]), PAPER_EPOCHS)
-        if number % (end // 10) == 0:
+        if (end - number) % max(1, end // 10) == 0:
             naive[number] = cnn_accuracy(tuned, episodes[:number])
-    marks = (end // 10, end)
-    curves = {
-        "transformer": {number: scores.accuracy for number, scores in enumerate(steps, 1)},
+    marks = (max(2, end // 10), end)
+    bounds = {
         "naive (whole CNN, images)": naive,
         "cumulative (features)": {
             n: experiment.cumulative(recipe, features[:n], epochs=25).accuracy for n in marks
@@ -138,12 +147,9 @@ def compare(path: Path, cnn: nn.Sequential, episodes: list[Records]) -> None:
             for n in marks
         },
     }
-    for name, curve in curves.items():
+    for name, curve in bounds.items():
         experiment.report(name, last=[curve[end]])
-    experiment.report(
-        "first episode's test images", then=[steps[0].accuracy], now=[last.by_episode[1].accuracy]
-    )
-    experiment.plot(path, "episode", "accuracy", curves)
+    experiment.plot(path, "episode", "accuracy", curves | bounds)
 
 
 def main() -> None:
@@ -151,22 +157,24 @@ def main() -> None:
     parts = ("lifelong", "tables", "multi-task")
     options.add_argument("--part", nargs="+", choices=parts, default=parts)
     options.add_argument("--size", type=int, default=500, help="images an episode (paper: 12,500)")
-    options.add_argument("--table-size", type=int, default=125, help="the same, for the tables")
+    options.add_argument("--tap", choices=TAPS, default="fc1", help="the paper's by default")
+    options.add_argument("--task-size", type=int, default=1000, help="images a task, in multi-task")
+    options.add_argument("--epochs", type=int, help="for each update, but not in the tables")
+    options.add_argument("--table-episodes", type=int, default=16, help="(paper: 80)")
     arguments = options.parse_args()
     digits = read_digits(arguments.data)
     first, episodes = lifelong_episodes(digits, arguments.size)
     cnn = trained_cnn(first, PAPER_EPOCHS)
+    tap, default = arguments.tap, {"transformer": {"epochs": arguments.epochs}}
     if "lifelong" in arguments.part:
-        compare(arguments.plots / "rotated-mnist.png", cnn, episodes)
+        compare(arguments.plots / "rotated-mnist.png", cnn, tap, episodes, default)
     if "multi-task" in arguments.part:
-        tasks = multi_task_episodes(digits)
+        tasks = multi_task_episodes(digits, arguments.task_size)
         path = arguments.plots / "rotated-mnist-multi-task.png"
-        compare(path, trained_cnn(tasks[0], 5 * PAPER_EPOCHS), tasks)
+        compare(path, trained_cnn(tasks[0], 5 * PAPER_EPOCHS), tap, tasks, default)
     if "tables" in arguments.part:
-        recipe, features = extracted(cnn, lifelong_episodes(digits, arguments.table_size)[1])
-        for name, settings in TABLES.items():
-            _, last = experiment.run(recipe, features, settings | {"epochs": PAPER_EPOCHS})
-            experiment.report(name, last=[last.accuracy])
+        path = arguments.plots / "rotated-mnist-tables.png"
+        compare(path, cnn, tap, episodes[: arguments.table_episodes], TABLES)
 
 
 if __name__ == "__main__":
