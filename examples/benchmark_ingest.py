@@ -3,7 +3,7 @@
     python examples/benchmark_ingest.py TILES RADIOGRAPHS
 
 TILES holds small colour pictures, such as CCH5000's. RADIOGRAPHS holds grey ones, such as NIH
-ChestX-ray14's, from which the DICOM files are made. They take 4 GB in --scratch. Close other
+ChestX-ray14's, from which the DICOM files are made. They take 10 GB in --scratch. Close other
 programs first. Needs featmem[examples,peers].
 """
 
@@ -24,8 +24,7 @@ from pathlib import Path
 FEATMEM = Path(sysconfig.get_path("scripts")) / "featmem"
 HERE = Path(__file__).parent
 PEERS = ("plain", "openvino", "onnxruntime", "compile")
-SHARES = {"resnet18": 1, "dinov2-small": 0.25}
-"""The part of each workload's files that a backbone gets."""
+BACKBONES = ("resnet18", "dinov2-small")
 BATCH = 32
 
 
@@ -66,7 +65,7 @@ def run_featmem(backbone: str, images: Path, scratch: Path) -> Run:
 
 
 def run_peer(peer: str, backbone: str, images: Path, scratch: Path) -> Run:
-    job = (images, scratch / "features.h5", "--backbone", backbone)
+    job = (images, scratch / f"{peer}.h5", "--backbone", backbone)
     if peer == "plain":
         return run(sys.executable, HERE / "plain_script.py", *job)
     return run(sys.executable, HERE / "peer_script.py", peer, scratch / f"{backbone}.onnx", *job)
@@ -85,23 +84,33 @@ def compare(backbone: str, images: Path, scratch: Path, peers: list[str], repeat
         seconds = statistics.median(run.seconds for run in taken)
         peak = max(run.peak_bytes or 0 for run in taken) / 1e9
         each = " ".join(f"{run.seconds:.1f}" for run in taken)
+        is_checked = name not in ("featmem", "plain") and "plain" in peers
+        cosine = f"   lowest cosine {lowest_cosine(name, scratch):.5f}" if is_checked else ""
         print(
             f"  {name:<12} {count / seconds:6.1f} images/s   featmem is {seconds / own:.2f} times "
-            f"that   peak RSS {peak:.2f} GB   seconds: {each}",
+            f"that   peak RSS {peak:.2f} GB   seconds: {each}{cosine}",
             flush=True,
         )
 
 
-def prepare_peers(backbone: str, images: Path, scratch: Path, peers: list[str]) -> None:
-    """Untimed: the export, and a first run that fills torch.compile's cache."""
+def prepare_peers(backbone: str, few: Path, scratch: Path, peers: list[str]) -> None:
+    """Untimed: downloads, the export, and a first run that fills each runtime's cache."""
     if {"openvino", "onnxruntime"} & set(peers):
         export = ("export", scratch / f"{backbone}.onnx", "--backbone", backbone)
         run(sys.executable, HERE / "peer_script.py", *export)
-    one = scratch / "one"
-    one.mkdir(exist_ok=True)
-    shutil.copy(next(images.iterdir()), one)
-    for peer in {"plain", "compile"} & set(peers):
-        run_peer(peer, backbone, one, scratch)
+    for peer in peers:
+        run_peer(peer, backbone, few, scratch)
+    os.environ["HF_HUB_OFFLINE"] = "1"
+
+
+def lowest_cosine(peer: str, scratch: Path) -> float:
+    """Beside the plain script's features, so that no peer wins by computing something else."""
+    import h5py
+    import numpy as np
+
+    with h5py.File(scratch / f"{peer}.h5") as own, h5py.File(scratch / "plain.h5") as plain:
+        left, right = (file["features"][:].astype(np.float64) for file in (own, plain))
+    return (np.vecdot(left, right) / np.sqrt(np.vecdot(left, left) * np.vecdot(right, right))).min()
 
 
 def main() -> None:
@@ -111,7 +120,7 @@ def main() -> None:
     parser.add_argument("tiles", type=Path)
     parser.add_argument("radiographs", type=Path)
     parser.add_argument("--workloads", nargs="+", choices=COUNTS, default=list(COUNTS))
-    parser.add_argument("--backbones", nargs="+", choices=SHARES, default=list(SHARES))
+    parser.add_argument("--backbones", nargs="+", choices=BACKBONES, default=BACKBONES)
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
     parser.add_argument("--repeats", type=int, choices=range(1, 10), default=3)
     parser.add_argument("--scale", type=float, default=1, help="multiplies the counts of files")
@@ -122,15 +131,18 @@ def main() -> None:
         scratch = Path(temporary).absolute()
         os.environ["FEATMEM_HOME"] = str(scratch / "home")
         for backbone in arguments.backbones:
+            os.environ.pop("HF_HUB_OFFLINE", None)
             folders = [scratch / backbone / name for name in arguments.workloads]
             for folder in folders:
-                wanted = COUNTS[folder.name] * SHARES[backbone] * arguments.scale
+                wanted = COUNTS[folder.name] * arguments.scale
                 count = BATCH * max(1, round(wanted / BATCH))
                 write_workload(folder.name, count, arguments.tiles, arguments.radiographs, folder)
             stages = (HERE / "ingest_stages.py", *folders, "--backbone", backbone)
             print(f"\n{backbone}\n{run(sys.executable, *stages).output}", end="", flush=True)
-            prepare_peers(backbone, folders[0], scratch, arguments.peers)
-            for folder in folders:
+            few = scratch / backbone / "start-up"
+            write_workload("tiles", 10, arguments.tiles, arguments.radiographs, few)
+            prepare_peers(backbone, few, scratch, arguments.peers)
+            for folder in [few, *folders]:
                 compare(backbone, folder, scratch, arguments.peers, arguments.repeats)
             shutil.rmtree(scratch / backbone)
 

@@ -80,18 +80,22 @@ def stock(backbone: Backbone, device: torch.device, batch: int, *, compiled: boo
         model = torch.compile(model.to(memory_format=layout), dynamic=False, **how)
     mean, std = torch.tensor([MEAN, STD], device=device)[:, :, None, None]
 
-    def resized(pictures: Sequence[Picture]) -> Tensor:
+    def resized(pictures: Sequence[Picture], table: Tensor | None) -> Tensor:
         """A workload's pictures have one shape and one window, which the stock code may use."""
-        stacked, table = np.stack([picture.pixels for picture in pictures]), pictures[0].table
-        pixels = torch.from_numpy(stacked).to(device).permute(0, 3, 1, 2)
-        shown = pixels / 255 if table is None else torch.from_numpy(table).to(device)[pixels.int()]
+        shape, kind = pictures[0].pixels.shape, getattr(torch, pictures[0].pixels.dtype.name)
+        staged = torch.empty(len(pictures), *shape, dtype=kind, pin_memory=on_card)
+        np.stack([picture.pixels for picture in pictures], out=staged.numpy())
+        pixels = staged.to(device, non_blocking=True).permute(0, 3, 1, 2)
+        shown = pixels / 255 if table is None else table[pixels.int()]
         return functional.interpolate(shown, (size, size), mode="bilinear", antialias=True)
 
     @torch.no_grad()
     def extract(pictures: Sequence[Picture]) -> Tensor:
         features, step = [], max(1, STOCK_UPLOAD_BYTES // pictures[0].nbytes)
+        table = None if pictures[0].table is None else torch.tensor(pictures[0].table).to(device)
         for chosen in _batches(pictures, batch):
-            images = (torch.cat([resized(part) for part in _batches(chosen, step)]) - mean) / std
+            parts = [resized(part, table) for part in _batches(chosen, step)]
+            images = (torch.cat(parts) - mean) / std
             with torch.autocast(device.type, torch.float16, compiled and on_card):
                 result = model(images.contiguous(memory_format=layout))
             features.append(result.to(torch.float16, copy=True))

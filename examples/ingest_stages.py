@@ -24,6 +24,7 @@ from featmem.extract.backbones import Backbone, create_backbone, restore_backbon
 from featmem.extract.cores import single_core_workers
 from featmem.extract.devices import fast_dtype
 from featmem.extract.extractor import Extractor
+from featmem.extract.kernels import Linear, Target
 from featmem.extract.reference import ReferencePath, normalised
 from featmem.imaging.picture import Picture
 from featmem.imaging.reader import open_image
@@ -40,13 +41,17 @@ def seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def product_rate(workers: ThreadPoolExecutor) -> float:
-    """Operations a second of large products: all cores on each or, if faster, one on each core."""
+def product_rates(workers: ThreadPoolExecutor) -> dict[str, float]:
+    """Operations a second of large products, by three ways. The fastest is the ceiling."""
     matrix = torch.randn(SIDE, SIDE).to(fast_dtype(CPU))
     matrices = [matrix] * PRODUCTS * torch.get_num_threads()
-    together = seconds(lambda: list(map(torch.mm, matrices, matrices)))
-    apart = seconds(lambda: list(workers.map(torch.mm, matrices, matrices)))
-    return 2 * SIDE**3 * len(matrices) / min(together, apart)
+    packed = workers.submit(Linear, matrix, matrix[0], SIDE, Target(CPU, matrix.dtype, 1)).result()
+    ways = {
+        "torch.mm on all cores": lambda: list(map(torch.mm, matrices, matrices)),
+        "torch.mm on each core": lambda: list(workers.map(torch.mm, matrices, matrices)),
+        "packed weights on each core": lambda: list(workers.map(packed, matrices)),
+    }
+    return {name: 2 * SIDE**3 * len(matrices) / seconds(way) for name, way in ways.items()}
 
 
 def operations(backbone: Backbone, picture: Picture) -> int:
@@ -103,14 +108,22 @@ def main() -> None:
         raise SystemExit(extractor.notice)
     print(f"seal and commit: {1000 * sealing_seconds(arguments.backbone):.3f} ms a record")
 
-    ceilings, rates = [], defaultdict(list)
+    products, rates = defaultdict(list), defaultdict(list)
     with single_core_workers(torch.get_num_threads()) as workers:
         for _ in range(ROUNDS):
-            ceilings.append(product_rate(workers))
+            for way, rate in product_rates(workers).items():
+                products[way].append(rate)
             for kind, batch in batches.items():
                 rates[kind].append(len(batch) / seconds(partial(extractor.features, batch)))
-    ceiling, needed = statistics.median(ceilings), operations(backbone, prepared[0])
-    print(f"ceiling: {ceiling / 1e9:.0f} GFLOP/s, or {ceiling / needed:.1f} images/s")
+    for way, measured in products.items():
+        print(f"{way}: {statistics.median(measured) / 1e9:.0f} GFLOP/s")
+    ceiling, needed = (
+        max(map(statistics.median, products.values())),
+        operations(backbone, prepared[0]),
+    )
+    print(
+        f"ceiling: {ceiling / 1e9:.0f} GFLOP/s, or {ceiling / needed:.1f} images/s of the stock network"
+    )
     for kind, measured in rates.items():
         rate = statistics.median(measured)
         print(f"backbone, {kind}: {rate:.1f} images/s, {rate * needed / ceiling:.0%} of it")

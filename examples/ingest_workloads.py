@@ -12,8 +12,8 @@ from PIL import Image
 from pydicom import Dataset, FileMetaDataset, uid
 from pydicom.encaps import encapsulate
 
-COUNTS = {"tiles": 1024, "jpeg-1024": 768, "raw-16": 256, "lossless-16": 192, "j2k-16": 64}
-"""Whole batches of the plain script, and about the same time for each workload."""
+COUNTS = {"tiles": 2048, "jpeg-1024": 1024, "raw-16": 512, "lossless-16": 512, "j2k-16": 256}
+"""At least eight batches of the plain script, so that its decoding overlaps its model."""
 SYNTAXES = {
     "jpeg-1024": uid.JPEGBaseline8Bit,
     "raw-16": uid.ExplicitVRLittleEndian,

@@ -24,7 +24,9 @@ def on_openvino(exported: Path, _backbone: str) -> Model:
     import openvino
 
     # It chooses bfloat16 by itself where the CPU has it.
-    compiled = openvino.Core().compile_model(exported, "CPU")
+    compiled = openvino.Core().compile_model(
+        exported, "CPU", {"CACHE_DIR": str(exported.with_suffix(".cache"))}
+    )
     return lambda images: compiled(images.numpy(), share_inputs=True)[0]
 
 

@@ -6,7 +6,9 @@ The output is not encrypted, and holds the files' paths.
 """
 
 import argparse
+import os
 from collections.abc import Callable
+from operator import methodcaller
 from pathlib import Path
 
 import h5py
@@ -20,11 +22,12 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
-BATCH = 32
+BATCH, WORKERS = 32, min(os.cpu_count() or 1, 16)
 SUFFIXES = {".dcm", ".jpeg", ".jpg", ".png", ".tif", ".tiff"}
 TRANSFORM = transforms.Compose(
     [
         transforms.Resize((224, 224)),
+        methodcaller("convert", "RGB"),
         transforms.ToTensor(),
         transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
     ]
@@ -56,7 +59,7 @@ class Images(Dataset[Tensor]):
     def __getitem__(self, index: int) -> Tensor:
         path = self.paths[index]
         image = open_dicom(path) if path.suffix.lower() == ".dcm" else Image.open(path)
-        return TRANSFORM(image.convert("RGB"))
+        return TRANSFORM(image)
 
 
 class ResNetStatistics(nn.Module):
@@ -100,7 +103,7 @@ def extract(folder: Path, out: Path, model: Callable[[Tensor], np.ndarray], widt
         file["paths"] = [str(path) for path in paths]
         features = file.create_dataset("features", (len(paths), width), dtype="float16")
         done = 0
-        for images in DataLoader(Images(paths), batch_size=BATCH, num_workers=2):
+        for images in DataLoader(Images(paths), batch_size=BATCH, num_workers=WORKERS):
             features[done : done + len(images)] = model(images)
             done += len(images)
 

@@ -1,6 +1,7 @@
 """Decoded pictures to features on a CPU, with one single-threaded call on each core."""
 
 import copy
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -13,6 +14,7 @@ from featmem.extract.devices import fast_dtype
 from featmem.extract.fused_resnet import FusedResNet
 from featmem.extract.fused_vit import FusedTransformer, is_plain_transformer
 from featmem.extract.kernels import Target, statistics_in_place
+from featmem.extract.patches import FoldedPatches
 from featmem.extract.reference import normalised, pictures_per_call
 from featmem.extract.resnet import ResNet
 from featmem.extract.taps import read_tap
@@ -21,6 +23,8 @@ from featmem.imaging.picture import Picture
 _CALLS_PER_WORKER = 16
 """In a batch. At its end, all workers wait for the last."""
 _MAX_WORKERS = 16
+_VALUES_PER_BATCH = 2**26
+"""Bounds the RAM of large pictures, and of a map tap's features."""
 
 _Forward = Callable[[Sequence[Picture]], Tensor]
 
@@ -34,16 +38,18 @@ class CpuPath:
             # Winograd's weights are several times the size, and each call reads them.
             self._step *= 2
         build = partial(_forward, backbone, Target(device, dtype, self._step))
-        self.batch_size = self._step * _CALLS_PER_WORKER
+        count = 1
         if is_resnet or is_plain_transformer(backbone.network):
             count = min(torch.get_num_threads(), _MAX_WORKERS)
             workers = single_core_workers(count)
             # The best packing of weights depends on the thread count of whoever packs them.
             self._forward, self._map = workers.submit(build).result(), workers.map
-            self.batch_size *= count
         else:
             # Other networks are read through hooks, so their calls must not overlap.
             self._forward, self._map = build(), map  # type: ignore[assignment]
+        values = max(math.prod(backbone.recipe.shape), self._size**2)
+        calls = _VALUES_PER_BATCH // (values * self._step * count)
+        self.batch_size = self._step * count * min(max(calls, 1), _CALLS_PER_WORKER)
 
     def prepare(self, picture: Picture) -> Picture:
         return picture.reduced(self._size)
@@ -67,6 +73,8 @@ def _forward(backbone: Backbone, target: Target) -> _Forward:
         return FusedResNet(network, tap, recipe, target)
     if is_plain_transformer(network):
         fused = FusedTransformer(network, tap, target, statistics_in_place)
+        if patches := FoldedPatches.of(network.patch_embed, recipe):
+            return lambda pictures: fused.after_patches(patches(pictures))
         return lambda pictures: fused(normalised(pictures, recipe))
     own, reduced = copy.deepcopy(network), target.dtype != torch.float32
 

@@ -1,5 +1,6 @@
 """Pictures to features, on the fastest path that agrees with the float32 reference."""
 
+import math
 from collections.abc import Sequence
 from typing import Protocol
 
@@ -19,6 +20,8 @@ from featmem.recipe import PYTHON_MODULE
 MIN_COSINE = 0.999
 CHECKED_PICTURES = 4
 
+_MAX_ERROR = math.sqrt(1 - MIN_COSINE**2)
+"""A relative distance that implies the cosine. Unlike a cosine, it also sees a wrong scale."""
 _FLOAT16_MAX = float(np.finfo(np.float16).max)
 
 
@@ -39,7 +42,7 @@ class Extractor:
 
     def __init__(self, backbone: Backbone, device: torch.device) -> None:
         self._backbone, self._recipe, self._device = backbone, backbone.recipe, device
-        self._unchecked = CHECKED_PICTURES
+        self._checked_length = 0
         self._path: _Path
         if self._recipe.backbone == PYTHON_MODULE:
             # Nothing is known of what the caller's code tolerates.
@@ -75,16 +78,18 @@ class Extractor:
         return features.clamp(-_FLOAT16_MAX, _FLOAT16_MAX).half().contiguous().numpy()
 
     def _agrees(self, prepared: Sequence[Picture], features: Tensor) -> bool:
-        """Whether nothing overflowed, and the first pictures of this run match the reference."""
+        """Whether nothing overflowed, and pictures from all over the batch match the reference.
+
+        A much longer batch than those checked so far runs other code on a card, so it counts too.
+        """
         if not features.isfinite().all():
             return False
-        checked = prepared[: self._unchecked]
-        self._unchecked -= len(checked)
-        for picture, feature in zip(checked, features, strict=False):
-            images = normalised([picture], self._recipe)
-            expected = self._backbone.reference(images).flatten().double()
-            actual = feature.flatten().double()
-            # As a product, so that a feature of zeros needs no division.
-            if expected @ actual < MIN_COSINE * expected.norm() * actual.norm():
+        if len(prepared) < 2 * self._checked_length:
+            return True
+        self._checked_length = len(prepared)
+        for place in {*np.linspace(0, len(prepared) - 1, CHECKED_PICTURES, dtype=int).tolist()}:
+            images = normalised([prepared[place]], self._recipe)
+            expected = self._backbone.reference(images)[0].double()
+            if not (features[place] - expected).norm() <= _MAX_ERROR * expected.norm():
                 return False
         return True

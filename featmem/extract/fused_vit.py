@@ -56,8 +56,11 @@ class FusedTransformer:
         self._blocks = [_FusedBlock(block, rows, target) for block in network.blocks]
 
     def __call__(self, images: Tensor) -> Tensor:
+        return self.after_patches(self._ends.patch_embed(images))
+
+    def after_patches(self, patches: Tensor) -> Tensor:
         ends = self._ends
-        tokens = ends.norm_pre(ends._pos_embed(ends.patch_embed(images))).contiguous()
+        tokens = ends.norm_pre(ends._pos_embed(patches)).contiguous()
         moments = []
         for depth, block in enumerate(self._blocks):
             block.add_to(tokens)

@@ -114,7 +114,10 @@ def test_pretrained_resnet18_keeps_the_fast_path_on_real_images(tap):
     assert worst_cosine(features, reference(backbone, prepared)) >= 0.999
 
 
-@pytest.mark.parametrize("fault", [lambda f: f.roll(1, dims=1), lambda f: f * torch.inf])
+@pytest.mark.parametrize(
+    "fault",
+    [lambda f: f.roll(1, dims=1), lambda f: f * torch.inf, lambda f: f * 0, lambda f: f * 2],
+)
 def test_a_wrong_fast_path_is_given_up_with_a_notice(random_timm, monkeypatch, fault):
     sound = FusedResNet.__call__
     monkeypatch.setattr(FusedResNet, "__call__", lambda *arguments: fault(sound(*arguments)))
@@ -122,6 +125,18 @@ def test_a_wrong_fast_path_is_given_up_with_a_notice(random_timm, monkeypatch, f
     extractor, prepared, features = extract(backbone, CPU, pictures(2))
     assert "float32" in extractor.notice
     np.testing.assert_allclose(features, reference(backbone, prepared), rtol=1e-3, atol=1e-4)
+
+
+def test_the_end_of_a_longer_batch_is_checked_too(random_timm, monkeypatch):
+    extractor, prepared, _ = extract(
+        restored("test_vit", random_timm("test_vit")[1]), CPU, pictures(5)
+    )
+    sound = cpu_path.CpuPath.features
+    last_is_lost = torch.tensor([1] * 9 + [0])[:, None]
+    monkeypatch.setattr(cpu_path.CpuPath, "features", lambda *call: sound(*call) * last_is_lost)
+    assert extractor.notice is None
+    assert extractor.features(prepared * 2)[-1].any()
+    assert "float32" in extractor.notice
 
 
 def test_values_beyond_float16_are_clamped():
