@@ -42,10 +42,8 @@ def show_trace(result: "Trace") -> None:
         return
     recipe = result.recipe
     say(f"Sites: {counted(result.sites)}. Record ids: {id_ranges(result.record_ranges)}.")
-    say(
-        f"Recipe: {recipe.backbone} (weights {recipe.weights_sha256[:12]}), tap {recipe.tap}, "
-        f"{recipe.size} px."
-    )
+    made = f"(weights {recipe.weights_sha256[:12]}), tap {recipe.tap}, {recipe.size} px"
+    say(f"Recipe: {recipe.backbone} {'(outside features)' if recipe.is_outside else made}.")
     say()
     header = ["Record", "Stored (UTC)", "By", "Commit", "Site", "Label", "Split", "Episode"]
     table([[*header, "Shaped models"], *map(_record_row, result.records[:_LISTED])], left=9)

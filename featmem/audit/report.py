@@ -100,7 +100,7 @@ def _summary(contents: Contents, found: Findings) -> Html:
     if risks.membership_auroc is not None:
         results += caveat(risks.membership_interval)
     notices = [_SHOWS_PICTURES] * bool(found.pairs) + found.warnings
-    notices += [warning for peer in sharing.standings(contents) for warning in peer.warnings]
+    notices += sharing.all_warnings(contents, sharing.standings(contents))
     if contents.snapshot.base.head.is_backup:
         notices.append("This is a backup. The live memory may have changed since.")
     if contents.about.recipe.is_map:

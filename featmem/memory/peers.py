@@ -7,7 +7,7 @@ import numpy as np
 
 from featmem.memory import id_sets
 from featmem.memory.id_sets import Ids
-from featmem.vault.sealing import canonical
+from featmem.vault.sealing import Json, canonical
 from featmem.vault.snapshot import Snapshot
 from featmem.vault.transaction import Transaction
 from featmem.vault.witness import PEERS_KEY
@@ -51,6 +51,13 @@ class Peers:
         self._source = source
         listed = json.loads(source.get(_LIST_KEY)) if _LIST_KEY in source else []
         self.accounts = [Account(**fields) for fields in listed]
+        self.witnessed: Json = json.loads(source.get(PEERS_KEY)) if PEERS_KEY in source else {}
+        """By fingerprint, `trusted` and `bundles`: what a restore must not forget of a peer."""
+
+    def lost(self) -> list[str]:
+        """The fingerprints of peers that were sent a bundle, and whose account a restore lost."""
+        sent_to = (key for key, known in self.witnessed.items() if known["bundles"])
+        return [key for key in sent_to if not self.with_fingerprint(key)]
 
     def with_fingerprint(self, fingerprint: str | None) -> Account | None:
         return next((peer for peer in self.accounts if peer.fingerprint == fingerprint), None)
@@ -80,8 +87,11 @@ class Peers:
     def save(self, writer: Transaction) -> None:
         if self.accounts:
             writer.put_changed(_LIST_KEY, canonical([asdict(peer) for peer in self.accounts]))
-            trusted = {peer.fingerprint: not peer.removed for peer in self.accounts}
-            writer.put_changed(PEERS_KEY, canonical(trusted))
+        for peer in self.accounts:
+            known = {"trusted": not peer.removed, "bundles": peer.bundles_sent}
+            self.witnessed[peer.fingerprint] = known
+        if self.witnessed:
+            writer.put_changed(PEERS_KEY, canonical(self.witnessed))
 
     def _ids(self, key: str) -> Ids:
         if key not in self._source:

@@ -89,7 +89,8 @@ def select_patient(contents: Contents, patient_id: str, issuer: str | None) -> S
 def select_file(contents: Contents, content: FileContent) -> Selection:
     """A file's records; failing that, those of the file that it is a duplicate of."""
     file = contents.pseudonyms.file(content.sha256)
-    rows = contents.records.where("file", [file])
+    # A record without a patient id that came back from an export has its file only as `patient`.
+    rows = np.union1d(*(contents.records.where(column, [file]) for column in ("file", "patient")))
     if not len(rows):
         pictures = [contents.pseudonyms.picture(mark) for mark in content.fingerprints()]
         rows = contents.records.where("picture", pictures)

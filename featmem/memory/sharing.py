@@ -72,6 +72,15 @@ def standing(contents: Contents, peer: Account) -> Peer:
     )
 
 
+def all_warnings(contents: Contents, peers: list[Peer]) -> list[str]:
+    lost = [
+        f"The peer with the fingerprint {fingerprint} was lost in a restore. Add its card again "
+        "and send it a bundle, or erasures cannot reach what it was sent."
+        for fingerprint in contents.peers.lost()
+    ]
+    return lost + [warning for peer in peers for warning in peer.warnings]
+
+
 def recipe_warnings(peer: Account) -> list[str]:
     warning = (
         f"{peer.name} has another recipe ({', '.join(peer.mismatch)}), so each side refuses the "
@@ -104,12 +113,13 @@ def rows_from(contents: Contents, peer: Account) -> Rows:
 def to_tell(contents: Contents, rows: Rows) -> list[str]:
     """The peers that may hold any of these records."""
     ids = contents.records.take("id", rows)[contents.records.take("origin", rows) == 0]
-    return [
+    known = [
         peer.name
         for peer in contents.peers.accounts
         if id_sets.overlap(contents.peers.sent(peer), ids)
         or (len(ids) and misses_restore(contents, peer))
     ]
+    return known + (contents.peers.lost() if len(ids) else [])
 
 
 def origins(contents: Contents, rows: Rows) -> dict[str, Ids]:

@@ -211,20 +211,29 @@ def _check_complete(contents: Contents, since: _Since, *, has_receipts: bool) ->
     )
 
 
-def _witnessed_peers(since: _Since) -> dict[str, bool]:
-    """By fingerprint, whether each peer was still trusted."""
+def _witnessed_peers(since: _Since) -> Json:
     seen = since.seen
     return dict(seen.mirrored.get(PEERS_KEY, {})) if seen and since.commits is not None else {}
 
 
 def _peer_warnings(contents: Contents, since: _Since) -> list[str]:
-    lost = [key for key in _witnessed_peers(since) if not contents.peers.with_fingerprint(key)]
     warnings = [
-        f"The peer with the fingerprint {key} was added after the backup. Add its card again and "
-        "send it a bundle, or erasures cannot reach what it was sent."
-        for key in lost
+        f"The peer with the fingerprint {key} was added after the backup. Add its card again."
+        for key, known in _witnessed_peers(since).items()
+        if known["trusted"] and not known["bundles"] and not contents.peers.with_fingerprint(key)
     ]
-    return warnings + [warning for peer in sharing.standings(contents) for warning in peer.warnings]
+    return warnings + sharing.all_warnings(contents, sharing.standings(contents))
+
+
+def _recall_peers(changes: Changes, witnessed: Json) -> None:
+    changes.peers.witnessed |= witnessed
+    for peer in changes.peers.accounts:
+        if known := witnessed.get(peer.fingerprint):
+            is_idle = peer.removed and known["bundles"] == peer.bundles_sent
+            if is_idle and not sharing.misses_restore(changes, peer):
+                peer.heard = changes.writer.generation  # It got no record that the ledger forgot.
+            peer.removed |= not known["trusted"]
+            peer.bundles_sent = max(peer.bundles_sent, known["bundles"])
 
 
 def _commit_restored(changes: Changes, since: _Since) -> int:
@@ -235,11 +244,7 @@ def _commit_restored(changes: Changes, since: _Since) -> int:
         signatures = {signed["signature"] for signed in witnessed["receipts"]}
         unseen = [signed for signed in unseen if signed["signature"] not in signatures]
     erased = erasure.erase_again(changes, since.erasures, blocking=unseen)
-    for peer in changes.peers.accounts:
-        trusted = _witnessed_peers(since).get(peer.fingerprint)
-        if peer.removed and not trusted and not sharing.misses_restore(changes, peer):
-            peer.heard = changes.writer.generation  # It got no record that the ledger forgot.
-        peer.removed |= trusted is False
+    _recall_peers(changes, _witnessed_peers(since))
 
     known = [vars(changes.counters), *(signed["counters"] for signed in since.erasures)]
     known += [seen.mirrored[COUNTERS_KEY]] if seen else []

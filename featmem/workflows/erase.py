@@ -1,5 +1,6 @@
 """`erase`: ERASE, and then learning the deleted versions again from what remains."""
 
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -81,6 +82,8 @@ def file_content(path: Path, memory: Memory) -> FileContent:
         data = path.read_bytes()
 
     def fingerprints() -> list[bytes]:
+        if memory.recipe.is_outside:
+            return _slide_fingerprints(path, memory)
         from featmem.imaging.failures import Failed, Skipped
         from featmem.imaging.reader import open_image
 
@@ -91,3 +94,14 @@ def file_content(path: Path, memory: Memory) -> FileContent:
             return []
 
     return FileContent(file_hash(data), fingerprints)
+
+
+def _slide_fingerprints(path: Path, memory: Memory) -> list[bytes]:
+    from featmem.exchange.plain_files import open_plain
+    from featmem.exchange.slide_files import find_slide
+
+    with suppress(InputError), open_plain(path) as file:
+        if slide := find_slide(file):
+            slide.check(memory.recipe)
+            return [slide.fingerprint()]
+    return []

@@ -1,11 +1,11 @@
 """`init --like`: the recipe that a card, an export or a slide's file stands for."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
-from featmem.errors import InputError, UsageError
+from featmem.errors import UsageError
 from featmem.exchange.card import read_card
-from featmem.recipe import PYTHON_MODULE, Recipe, foreign_recipe
+from featmem.recipe import PYTHON_MODULE, Recipe
 
 
 @dataclass(frozen=True)
@@ -23,8 +23,6 @@ def read_like(path: Path) -> Like:
 
     if not is_plain_file(path):
         card = read_card(path)
-        if foreign_recipe(asdict(card.recipe)) is None:
-            raise InputError(f"The card {path} holds no usable recipe. Ask its site for a new one.")
         return Like(card.recipe, card.multi_label)
     with open_plain(path) as file:
         if recipe := recipe_of(file):

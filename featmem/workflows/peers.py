@@ -50,6 +50,8 @@ def add_peer(memory: Memory, name: str, card: PathLike, *, fingerprint: str | No
                 mismatch=mismatch(changes.about, given.recipe, multi_label=given.multi_label),
                 heard=changes.writer.generation,
             )
+            if peer.fingerprint in peers.lost():  # It holds records of which no ledger is left.
+                peer.heard, peer.bundles_sent = 0, peers.witnessed[peer.fingerprint]["bundles"]
             peers.accounts.append(peer)
         peer.name, peer.removed = name, False
         if peer.site_number:

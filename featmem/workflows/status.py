@@ -73,7 +73,7 @@ def status(memory: Memory) -> Status:
         if contents.learning.relearn:
             warnings.append("An erasure deleted model versions. `featmem update` relearns them.")
         peers = sharing.standings(contents)
-        warnings += [warning for peer in peers for warning in peer.warnings]
+        warnings += sharing.all_warnings(contents, peers)
         return Status(
             memory_id=memory.id,
             site=memory.site,

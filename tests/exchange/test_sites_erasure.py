@@ -154,6 +154,37 @@ def test_a_restore_brings_no_removed_peer_back_and_names_a_lost_one(tmp_path, no
     assert [peer.removed for peer in featmem.list_peers(north)] == [True]
 
 
+def test_a_peer_that_a_restore_lost_stays_due_until_it_answers(tmp_path, north):
+    featmem.backup(north, tmp_path / "backup")
+    _, west = introduce(north, site(tmp_path, "west"))
+    deliver(north, west)
+    (fingerprint,) = (peer.fingerprint for peer in featmem.list_peers(north))
+    for _ in range(2):
+        assert fingerprint in restored(north, tmp_path / "backup").warnings[0]
+    assert north.erase(patient="p0").peers == [fingerprint]
+    assert fingerprint in featmem.status(north).warnings[-1]
+    assert "restored" in featmem.add_peer(north, "west", card_of(west)).warnings[0]
+    assert north.erase(patient="p1").peers == ["west"]
+    deliver(north, west)
+    deliver(west, north)
+    assert patients_in(west) == [2, 3]
+    assert not any("restore" in warning for warning in featmem.status(north).warnings)
+
+
+def test_a_removed_peer_is_due_after_a_restore_only_if_it_got_a_bundle(tmp_path, north, south):
+    featmem.remove_peer(north, "south")
+    featmem.backup(north, tmp_path / "backup")
+    assert restored(north, tmp_path / "backup").warnings == []
+    featmem.add_peer(north, "south", card_of(south))
+    deliver(north, south)
+    featmem.remove_peer(north, "south")
+    for _ in range(2):
+        assert "--erasures-only" in restored(north, tmp_path / "backup").warnings[0]
+    assert north.erase(patient="p0").peers == ["south"]
+    deliver(north, south, erasures_only=True)
+    assert patients_in(south) == []
+
+
 def test_the_audit_knows_where_records_came_from_and_went(tmp_path, north, south):
     deliver(north, south)
     trace = featmem.audit_trace(north, patient="p0", out=tmp_path / "trace.csv")

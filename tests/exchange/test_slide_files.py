@@ -82,6 +82,25 @@ def test_a_slide_is_stored_once_and_stays_erased(memory, tmp_path):
     assert featmem.import_features(memory, new, patient_from=r"(P\d+)_").stored == TILES
 
 
+def test_a_resaved_copy_erases_its_slide(memory, tmp_path):
+    slides, sheet = cohort(tmp_path, count=2)
+    featmem.import_features(memory, slides)
+    for other in (sheet, stamp(tmp_path / "narrow.h5", tiles(0)[:, :8])):
+        with pytest.raises(InputError, match="No record came from that file"):
+            featmem.erase(memory, file=other)
+    assert featmem.erase(memory, file=stamp(tmp_path / "copy.h5", tiles(0))).erased == TILES
+    assert featmem.import_features(memory, slides).blocked == TILES
+
+
+def test_a_nameless_slide_that_came_back_from_an_export_is_found_by_its_file(memory, tmp_path):
+    slides, _ = cohort(tmp_path, count=2)
+    featmem.import_features(memory, slides)
+    featmem.export(memory, tmp_path / "out.h5")
+    memory.erase(all=True)
+    featmem.import_features(memory, tmp_path / "out.h5", unblock=True)
+    assert featmem.erase(memory, file=slides / "S.0.h5").erased == TILES
+
+
 def test_labels_can_follow_but_patients_cannot(memory, tmp_path):
     slides, sheet = cohort(tmp_path)
     assert "without a patient: 8" in featmem.import_features(memory, slides).warnings[0]
