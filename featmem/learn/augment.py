@@ -23,7 +23,7 @@ def crop_and_flip(maps: Tensor, chance: Chance) -> Tensor:
 def restyle(maps: Tensor, vectors: Tensor) -> Tensor:
     """Maps with the detail of `maps`, and with the statistics that `as_vectors` made `vectors`."""
     channels, size = maps.shape[1], maps.shape[2:]
-    quadrants, deviation = vectors.float().split([4 * channels, channels], dim=1)
+    quadrants, deviation = torch.split(vectors.float(), [4 * channels, channels], dim=1)
     coarse = functional.interpolate(quadrants.reshape(-1, channels, 2, 2), size)
     maps = maps.float()
     detail = maps - functional.interpolate(functional.adaptive_avg_pool2d(maps, 2), size)

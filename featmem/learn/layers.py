@@ -102,8 +102,8 @@ class Stack(nn.Module):
         start from ending worse than a cold one.
         """
         for index, layer in enumerate(self.layers):
-            weight, bias = layer.parameters()
-            weight = weight[:, WIDTH:] if index else weight
+            whole, bias = layer.parameters()
+            weight = whole[:, WIDTH if index else 0 :]
             if weight.numel():
                 # A value that hardly varied has an untrained weight, which must not be magnified.
                 weight.mul_((scaler.deviation / self.scaler.deviation).clamp(max=1))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -32,18 +32,23 @@ class Reader:
         held = 4 * self.values if self._pools else self._row_bytes
         self._block_rows = max(1, episode.ram_budget // held)
         self.blocks = np.array_split(np.arange(self._records), self.blocks_for(self._records))
+        self._resident: Tensor | None = None
 
     def blocks_for(self, rows: int) -> int:
         """In how many blocks to load this many rows."""
         return 1 if self._records <= self._block_rows else math.ceil(rows / self._block_rows)
 
-    def load(self, rows: NDArray[np.intp]) -> Callable[[NDArray[np.intp]], Tensor]:
-        """Read a block of rows. The function that is returned gives any of them."""
+    def load(
+        self, rows: NDArray[np.intp], device: torch.device
+    ) -> Callable[[NDArray[np.intp]], Tensor]:
+        """Put a block of rows on the device. The function that is returned gives any of them."""
         if len(self.blocks) == 1:
-            return lambda wanted: self._everything.index_select(0, torch.from_numpy(wanted))
+            if self._resident is None:
+                self._resident = self._everything.to(device)
+            return partial(select, self._resident)
         loaded = np.unique(rows)
-        block = self._read(loaded)
-        return lambda wanted: block.index_select(0, torch.from_numpy(loaded.searchsorted(wanted)))
+        block = self._read(loaded).to(device)
+        return lambda wanted: select(block, loaded.searchsorted(wanted))
 
     def block(self, index: int) -> Tensor:
         """The features of the rows `blocks[index]`. Let go of one before asking for the next."""
@@ -79,6 +84,10 @@ class Reader:
                 "learned. Erase the records that were written with such values."
             )
         return features
+
+
+def select(features: Tensor, rows: NDArray[np.intp]) -> Tensor:
+    return features.index_select(0, torch.from_numpy(rows).to(features.device))
 
 
 def as_tensor(features: NDArray[np.float16]) -> Tensor:

@@ -16,7 +16,7 @@ from featmem.learn.chance import Chance, lottery
 from featmem.learn.episode import UNKNOWN, Episode
 from featmem.learn.keep import SHARDING, SHARDS
 from featmem.learn.layers import Scaler
-from featmem.learn.reader import Reader, groups_of, rows_by_group
+from featmem.learn.reader import Reader, groups_of, rows_by_group, select
 from featmem.learn.replay import Replay, Source, sources_of, twins_of
 from featmem.learn.settings import Settings
 
@@ -80,7 +80,7 @@ class TrainingSet:
         if sources and not maps:
             twins, weights = twins_of(episode, settings)
         replay = Replay.draw(sources + twins, episode, self.reader.values, self.chance, maps=maps)
-        self._replayed = replay.vectors
+        self._replayed = replay.vectors.to(device)
         self._donors = _donors(groups, replay.groups) if maps else None
         self.groups = np.concatenate([groups, replay.groups])
         self.new = np.pad(episode.new, (0, len(replay.groups)))
@@ -125,18 +125,18 @@ class TrainingSet:
         needed = block[block < self.records]
         if self._donors is not None:
             needed = np.append(needed, self._donors[block[block >= self.records] - self.records])
-        fetch = self.reader.load(needed)
+        fetch = self.reader.load(needed, self.device)
         for rows in np.array_split(block, math.ceil(len(block) / size)):
             real, drawn = rows[rows < self.records], rows[rows >= self.records]
             features = fetch(real)
             if len(drawn):
-                replayed = self._replayed.index_select(0, torch.from_numpy(drawn - self.records))
+                replayed = select(self._replayed, drawn - self.records)
                 if self._donors is not None:
                     replayed = restyle(fetch(self._donors[drawn - self.records]), replayed)
                 features = torch.cat([features, replayed])
             rows = np.concatenate([real, drawn])
             yield Batch(
-                features.to(self.device).float(),
+                features.float(),
                 self._on_device(self.targets[rows]).long(),
                 self._on_device(self.new[rows]),
                 rows,

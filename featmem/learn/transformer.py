@@ -58,7 +58,11 @@ def learn_transformer(
         weight, bias = (
             carry_rows(rows, previous.classes, data.classes) for rows in previous.head.parameters()
         )
-        head = Dense(weight, bias)
+        # With rows of zeros, only the centre loss would reach a new class's embedding at first,
+        # and it can silence every unit, which merges that class with another.
+        is_new = torch.tensor([name not in previous.classes for name in data.classes])
+        fresh = Dense.fresh(len(data.classes), WIDTH, data.chance).weight.detach()
+        head = Dense(weight + (fresh * is_new[:, None]).to(weight.device), bias)
     network = Transformer(data.classes, stack, head).to(data.device)
     trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
     lesson = Lesson(

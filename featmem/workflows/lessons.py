@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from featmem.errors import InputError
 from featmem.learn.episode import Episode
 from featmem.learn.metrics import Scores
 from featmem.learn.settings import Settings
@@ -42,18 +43,27 @@ def learn_version(
     changes: Changes, loader: ModelLoader, lesson: Lesson, progress: Progress
 ) -> tuple[Version, Scores | None, "Model | None"]:
     """Add a version to `changes`. Returns it, its scores, and the model that came before it."""
+    from featmem.extract.cuda.card import is_out_of_memory
     from featmem.learn.learners import learn
 
     parent = lesson.parent
     previous = loader.load(parent.number) if parent else None
-    model = learn(
-        lesson.episode,
-        lesson.settings,
-        previous,
-        device=loader.device,
-        tail=loader.tail,
-        progress=partial(progress, f"Learning episode {lesson.number}"),
-    )
+    try:
+        model = learn(
+            lesson.episode,
+            lesson.settings,
+            previous,
+            device=loader.device,
+            tail=loader.tail,
+            progress=partial(progress, f"Learning episode {lesson.number}"),
+        )
+    except RuntimeError as error:
+        if not is_out_of_memory(error):
+            raise
+        raise InputError(
+            f"The device {loader.device} has too little free memory to learn this episode. "
+            "Close other programs that use it, or name another --device, such as cpu."
+        ) from None
     shaped_by = id_sets.union(
         changes.records["id"][lesson.rows],
         *map(changes.statistics.shaped_by, lesson.episode.summaries),

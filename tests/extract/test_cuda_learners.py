@@ -24,7 +24,9 @@ def test_a_learner_computes_on_the_card_and_fetches_no_feature(learner, shape):
         said = model.predict(memory.features[:5])
     assert said.probabilities.shape == (5, 3)
     assert all(weight.device == CARD for weight in model.network.parameters())
-    assert any(tensor.shape[1:] == shape and tensor.dtype == torch.half for tensor in traffic.sent)
+    sent = [len(t) for t in traffic.sent if t.shape[1:] == shape and t.dtype == torch.half]
+    assert sent.count(len(memory.features)) == 1
+    assert len(sent) <= 3  # The memory, the replayed samples, and what is predicted.
     weights = {tuple(weight.shape) for weight in model.network.parameters()}
     # Only a previous model's weights come back, and a number or the classes' scores for each row.
     assert {fetched[1:] for fetched in set(traffic.fetched) - weights} <= {(), (3,)}

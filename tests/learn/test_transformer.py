@@ -98,3 +98,11 @@ def test_a_grown_layer_learns_what_the_frozen_ones_discard(memory):
     assert accuracy(model, features[400:], labels[400:]) > 0.9
     restored = load_model(model.to_bytes(), device=CPU)
     assert (restored.predict(features).probabilities == model.predict(features).probabilities).all()
+
+
+def test_new_classes_start_apart_and_old_ones_as_they_were(memory, monkeypatch):
+    before = memory.model.network.head.weight
+    monkeypatch.setattr("featmem.learn.optimiser.Optimiser.descend", lambda *_: None)
+    rows = memory.update(*draw({"c": 20, "d": 20}, 1), Settings(epochs=1)).network.head.weight
+    assert torch.equal(rows[:2], before)
+    assert (rows[2] - rows[3]).norm() > 0.5

@@ -185,3 +185,15 @@ def test_evaluating_one_task_lets_only_its_classes_compete(tmp_path):
             featmem.evaluate(memory, classes=classes)
     with pytest.raises(featmem.UsageError, match="without paths"):
         featmem.evaluate(memory, "images", classes=["a"])
+
+
+def test_a_full_card_is_named_and_changes_nothing(tmp_path, monkeypatch):
+    def full(*_, **__):
+        raise RuntimeError("CUDA out of memory")
+
+    memory = bare_memory(tmp_path / "memory")
+    write(memory, ["a", "b"])
+    monkeypatch.setattr("featmem.learn.learners.learn", full)
+    with pytest.raises(featmem.InputError, match="too little free memory"):
+        featmem.update(memory)
+    assert featmem.status(memory).versions == []
