@@ -117,13 +117,9 @@ def main() -> None:
                 rates[kind].append(len(batch) / seconds(partial(extractor.features, batch)))
     for way, measured in products.items():
         print(f"{way}: {statistics.median(measured) / 1e9:.0f} GFLOP/s")
-    ceiling, needed = (
-        max(map(statistics.median, products.values())),
-        operations(backbone, prepared[0]),
-    )
-    print(
-        f"ceiling: {ceiling / 1e9:.0f} GFLOP/s, or {ceiling / needed:.1f} images/s of the stock network"
-    )
+    ceiling = max(map(statistics.median, products.values()))
+    needed = operations(backbone, prepared[0])
+    print(f"ceiling: {ceiling / 1e9:.0f} GFLOP/s, or {ceiling / needed:.1f} stock images/s")
     for kind, measured in rates.items():
         rate = statistics.median(measured)
         print(f"backbone, {kind}: {rate:.1f} images/s, {rate * needed / ceiling:.0%} of it")
