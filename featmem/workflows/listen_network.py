@@ -199,6 +199,8 @@ def _store(event: evt.Event, max_bytes: int, receive: Receive) -> Dataset:
     file = event.encoded_dataset() if fits else None
     request.DataSet.close()  # One copy is enough while the image waits.
     answer = receive(event.assoc.requestor.ae_title, str(request.AffectedSOPInstanceUID), file)
+    # pynetdicom would count the wait for this answer as the sender's silence, and hang up.
+    event.assoc.dul._idle_timer.restart()
     status = Dataset()
     status.Status = answer.status
     if answer.status:

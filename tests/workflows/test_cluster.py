@@ -2,8 +2,10 @@ import ipaddress
 import os
 import sys
 import zipfile
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -69,7 +71,19 @@ def records(memory):
 
 def ray_processes():
     psutil = import_module("psutil")  # Ray brings it.
-    return [child for child in psutil.Process().children(recursive=True) if child.is_running()]
+    found = []
+    for child in psutil.Process().children(recursive=True):
+        # Ray ends idle workers when it likes, and what a dying process held cannot be read.
+        with suppress(psutil.NoSuchProcess, psutil.AccessDenied):
+            found.append(
+                SimpleNamespace(
+                    process=child,
+                    sockets=child.net_connections(),
+                    command=" ".join(child.cmdline()),
+                    environment=child.environ(),
+                )
+            )
+    return found
 
 
 def test_on_a_real_cluster(make_memory, images, tmp_path, monkeypatch):
@@ -90,12 +104,12 @@ def test_on_a_real_cluster(make_memory, images, tmp_path, monkeypatch):
         import ray
 
         processes = ray_processes()
-        sockets = [each for process in processes for each in process.net_connections()]
+        sockets = [each for process in processes for each in process.sockets]
         seen["addresses"] = {end.ip for each in sockets for end in (each.laddr, each.raddr) if end}
-        seen["commands"] = " ".join(word for process in processes for word in process.cmdline())
-        seen["environment"] = str([process.environ() for process in processes])
+        seen["commands"] = " ".join(process.command for process in processes)
+        seen["environment"] = str([process.environment for process in processes])
         seen["folder"] = Path(ray._private.worker._global_node.get_session_dir_path())
-        return [p for p in processes if p.cmdline()[:1] and "MapBatches(Worker)" in p.cmdline()[0]]
+        return [each.process for each in processes if "MapBatches(Worker)" in each.command]
 
     def kill_a_worker(stage, done):
         if not killed:
@@ -136,6 +150,7 @@ def test_on_a_real_cluster(make_memory, images, tmp_path, monkeypatch):
     assert {(getattr(ip, "ipv4_mapped", None) or ip).is_loopback for ip in addresses} == {True}
     assert "dashboard.py" not in seen["commands"]  # That server asks for cloud metadata.
     assert "raylet" in seen["commands"]
+    assert "RAY_AUTH_MODE" in seen["environment"]
     assert PLANTED not in seen["environment"]
     assert not seen["folder"].exists()
     assert os.environ["FEATMEM_PASSPHRASE"] == PLANTED
@@ -144,9 +159,6 @@ def test_on_a_real_cluster(make_memory, images, tmp_path, monkeypatch):
 @pytest.fixture
 def mock_ray(monkeypatch):
     """Runs the real desk and worker in this process, and keeps all that Ray would carry."""
-    from contextlib import contextmanager
-    from types import SimpleNamespace
-
     from featmem.workflows import cluster_session
     from featmem.workflows.cluster_worker import Worker
 

@@ -30,8 +30,8 @@ from pynetdicom import AE, _config
 import featmem
 from featmem.memory.contents import Changes
 from featmem.memory.memory import vault_of
+from featmem.workflows import listen_network
 from featmem.workflows.listen_commits import Committer
-from featmem.workflows.listen_network import MAX_ASSOCIATIONS
 from tests.imaging.files import KINDS, dicom
 from tests.support import picture, stored
 
@@ -211,16 +211,28 @@ def test_an_image_waits_for_a_writer_that_leaves(memory, found_busy):
     with listening(memory, wait=600) as receiver, ThreadPoolExecutor(1) as pool:
         with another_writer(memory):
             sending = pool.submit(send, receiver.port, image(1))
-            found_busy.wait()
+            assert found_busy.wait(90)
             assert not sending.done()
         assert sending.result() == [SUCCESS]
+
+
+def test_waiting_for_an_answer_is_not_silence(memory, monkeypatch):
+    store = listen_network._store
+
+    def slow(event, *arguments):
+        event.assoc.dul._idle_timer._start_time -= 3600  # As after an hour's --wait.
+        return store(event, *arguments)
+
+    monkeypatch.setattr(listen_network, "_store", slow)
+    with listening(memory) as receiver:
+        assert send(receiver.port, image(1), image(2), image(3)) == [SUCCESS] * 3
 
 
 def test_stopping_turns_away_what_waits(memory, found_busy):
     with listening(memory, wait=600) as receiver, ThreadPoolExecutor(1) as pool:  # noqa: SIM117
         with another_writer(memory):
             sending = pool.submit(send, receiver.port, image(1))
-            found_busy.wait()
+            assert found_busy.wait(90)
             receiver.stop.set()
             assert sending.result() == [BUSY]
     assert (receiver.result.busy, featmem.status(memory).records) == (1, 0)
@@ -269,8 +281,6 @@ def test_the_senders_first_readable_syntax_is_chosen(memory):
 
 
 def test_an_image_past_the_limit_is_dropped_as_it_arrives(memory, monkeypatch):
-    from featmem.workflows import listen_network
-
     held, store = [], listen_network._store
 
     def watched(event, *arguments):
@@ -287,7 +297,7 @@ def test_an_image_past_the_limit_is_dropped_as_it_arrives(memory, monkeypatch):
 
 def test_health_checks_and_an_endless_packet_leave_it_running(memory):
     with listening(memory) as receiver:
-        for packet in [b""] * MAX_ASSOCIATIONS + [struct.pack(">BBL", 1, 0, 2**31)]:
+        for packet in [b""] * listen_network.MAX_ASSOCIATIONS + [struct.pack(">BBL", 1, 0, 2**31)]:
             with socket.create_connection(("127.0.0.1", receiver.port)) as peer:
                 peer.sendall(packet) if packet else peer.shutdown(socket.SHUT_WR)
                 assert peer.recv(1) == b""
