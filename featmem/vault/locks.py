@@ -10,12 +10,15 @@ from filelock import FileLock, Timeout
 from featmem.errors import BusyError
 from featmem.vault import disk
 
+_PATIENCE = 1.0
+"""Seconds that a writer waits for another: enough for a commit of `listen`."""
+
 
 class Locks:
     def __init__(self, memory: Path) -> None:
         self._memory = memory
         self._folder = memory / "locks"
-        self._writer = FileLock(self._folder / "writer", blocking=False)
+        self._writer = FileLock(self._folder / "writer", timeout=_PATIENCE)
 
     @contextmanager
     def writing(self) -> Iterator[None]:
