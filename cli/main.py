@@ -1,5 +1,6 @@
 """The `featmem` program, and how every failure becomes one message and an exit code."""
 
+import gc
 import json
 import os
 import sys
@@ -90,4 +91,6 @@ def main() -> None:
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     # Idle torch threads would otherwise spin on the cores that decoding needs.
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")
-    sys.exit(run(sys.argv[1:]))
+    code = run(sys.argv[1:])
+    gc.freeze()  # Or Python would spend half a second on collecting torch's objects as it exits.
+    sys.exit(code)

@@ -3,7 +3,7 @@
     python examples/benchmark_ingest.py TILES RADIOGRAPHS
 
 TILES holds small colour pictures, such as CCH5000's. RADIOGRAPHS holds grey ones, such as NIH
-ChestX-ray14's, from which the DICOM files are made. They take 10 GB in --scratch. Close other
+ChestX-ray14's, from which the DICOM files are made. They take 5 GB in --scratch. Close other
 programs first. Needs featmem[examples,peers].
 """
 
@@ -135,7 +135,7 @@ def main() -> None:
             folders = [scratch / backbone / name for name in arguments.workloads]
             for folder in folders:
                 wanted = COUNTS[folder.name] * arguments.scale
-                count = BATCH * max(1, round(wanted / BATCH))
+                count = BATCH * max(2, round(wanted / BATCH))
                 write_workload(folder.name, count, arguments.tiles, arguments.radiographs, folder)
             stages = (HERE / "ingest_stages.py", *folders, "--backbone", backbone)
             print(f"\n{backbone}\n{run(sys.executable, *stages).output}", end="", flush=True)

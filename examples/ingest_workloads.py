@@ -12,8 +12,8 @@ from PIL import Image
 from pydicom import Dataset, FileMetaDataset, uid
 from pydicom.encaps import encapsulate
 
-COUNTS = {"tiles": 2048, "jpeg-1024": 1024, "raw-16": 512, "lossless-16": 512, "j2k-16": 256}
-"""At least eight batches of the plain script, so that its decoding overlaps its model."""
+COUNTS = {"tiles": 2048, "jpeg-1024": 1024, "raw-16": 256, "lossless-16": 256, "j2k-16": 64}
+"""For two cores. Scale them up for more, so that each of the plain script's workers has work."""
 SYNTAXES = {
     "jpeg-1024": uid.JPEGBaseline8Bit,
     "raw-16": uid.ExplicitVRLittleEndian,

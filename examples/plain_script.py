@@ -83,7 +83,7 @@ class DinoStatistics(nn.Module):
         from transformers import AutoModel
 
         super().__init__()
-        self.network = AutoModel.from_pretrained("facebook/dinov2-small")
+        self.network = AutoModel.from_pretrained("facebook/dinov2-small", use_kernels=False)
 
     def forward(self, images: Tensor) -> Tensor:
         moments = []
