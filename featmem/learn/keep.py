@@ -9,15 +9,12 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from featmem.learn.chance import lottery
-from featmem.learn.episode import Episode
+from featmem.learn.episode import COUNT_ONLY, SHARDS, Episode
 from featmem.learn.layers import Scaler, as_vectors
 from featmem.learn.reader import Reader, groups_of, rows_by_group
 from featmem.learn.settings import Settings
 from featmem.learn.summary import Gaussian, Summary, directions_for, read_summaries
 
-SHARDS = 8
-COUNT_ONLY = SHARDS
-"""The shard for records of which nothing but their number is kept."""
 MIN_RECORDS = 8
 """No statistics are started from fewer records: the mean of one is its feature."""
 NO_FINDING = ""

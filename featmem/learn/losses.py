@@ -47,6 +47,13 @@ def centre(embeddings: Tensor, centres: Tensor, targets: Tensor) -> Tensor:
     return distances.mean()
 
 
+def skill(logits: Tensor, targets: Tensor) -> Tensor:
+    """The true class's mean probability, from 0 at chance to 1. No gradient flows through it."""
+    classes = logits.shape[1]
+    right = logits.detach().softmax(dim=1).gather(1, targets[:, None]).mean()
+    return ((right * classes - 1) / max(1, classes - 1)).clamp(min=0)
+
+
 def distillation(logits: Tensor, teacher: Tensor, records: Tensor, *, multi_label: bool) -> Tensor:
     """T^2 x KL(teacher || student) at temperature T, over the records that the mask selects."""
     if multi_label:

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from featmem.learn.chance import Chance
-from featmem.learn.episode import Episode
-from featmem.learn.keep import COUNT_ONLY, reduce
+from featmem.learn.episode import COUNT_ONLY, Episode
+from featmem.learn.keep import reduce
 from featmem.learn.settings import Settings
 from featmem.learn.summary import Gaussian, read_summaries
 
@@ -23,6 +23,8 @@ VARIANTS = 3
 """This many epochs' worth of samples are drawn, as far as half the RAM budget holds them."""
 REAL_SHARE = 0.2
 """How much of a new class's weight its own records carry beside replayed old classes."""
+TWIN_KEEP = "20"
+"""Old classes are still replayed after `--keep all`. New ones are then learned as if under this."""
 HELD_SHARD = 0
 _DRAWN_AT_ONCE = 2048
 _LARGEST = torch.finfo(torch.float16).max
@@ -65,8 +67,9 @@ def twins_of(episode: Episode, settings: Settings) -> tuple[list[Source], NDArra
     """
     summarised = {name for name, _ in episode.summaries}
     weights, twins = np.ones(len(episode.targets)), {}
-    if settings.keep and not episode.multi_label and not summarised.issuperset(episode.classes):
-        for (name, shard), (data, rows) in reduce(episode, settings).summaries.items():
+    if not episode.multi_label and not summarised.issuperset(episode.classes):
+        bounded = replace(settings, keep=settings.keep or TWIN_KEEP)
+        for (name, shard), (data, rows) in reduce(episode, bounded).summaries.items():
             if name not in summarised and shard != COUNT_ONLY:
                 twins[name, shard], weights[rows] = data, REAL_SHARE
     sources = sources_of(replace(episode, summaries=twins))

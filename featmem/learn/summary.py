@@ -19,7 +19,7 @@ DIRECTION_VALUES = 2**26
 """All shards' directions together hold about this many values, so many classes get fewer each."""
 ABSORB_ROWS = 256
 AGREEMENT = 0.9
-"""The share of a group that must agree on a finding for its replayed samples to carry it."""
+"""The share of a group's known labels that must agree for its replayed samples to carry one."""
 
 
 @dataclass(frozen=True)
@@ -96,11 +96,12 @@ class Summary:
 
     def findings(self, classes: Sequence[str]) -> list[int]:
         """The targets of a replayed sample: unknown wherever the group's records differ."""
-        most = AGREEMENT * self.records
-        return [
-            1 if self.positives[name] >= most else 0 if self.negatives[name] >= most else UNKNOWN
-            for name in classes
-        ]
+
+        def target(yes: int, no: int) -> int:
+            is_agreed = max(yes, no) >= max(1, AGREEMENT * (yes + no))
+            return int(yes > no) if is_agreed else UNKNOWN
+
+        return [target(self.positives[name], self.negatives[name]) for name in classes]
 
     def to_bytes(self) -> bytes:
         counts = {"records": self.records, "positives": self.positives, "negatives": self.negatives}

@@ -13,8 +13,8 @@ from torch import Tensor
 from featmem.errors import InputError
 from featmem.learn.augment import restyle
 from featmem.learn.chance import Chance, lottery
-from featmem.learn.episode import UNKNOWN, Episode
-from featmem.learn.keep import SHARDING, SHARDS
+from featmem.learn.episode import SHARDS, UNKNOWN, Episode
+from featmem.learn.keep import SHARDING
 from featmem.learn.layers import Scaler
 from featmem.learn.reader import Reader, groups_of, rows_by_group, select
 from featmem.learn.replay import Replay, Source, sources_of, twins_of
@@ -62,12 +62,12 @@ class TrainingSet:
         """With `maps`, batches hold whole maps, and a replayed sample restyles a kept one."""
         self.episode, self.device, self.maps = episode, device, maps
         self.classes, self.multi_label = episode.classes, episode.multi_label
-        bounded = settings.keep is not None and "statistics" not in settings.without
+        sources = [] if "statistics" in settings.without else sources_of(episode)
+        bounded = (settings.keep or sources) and "statistics" not in settings.without
         self.chance = Chance(settings.seed, INPUT_NOISE_WITH_REPLAY if bounded else INPUT_NOISE)
         self.reader = Reader(episode, maps=maps)
         self.records = len(episode.targets)
 
-        sources = [] if "statistics" in settings.without else sources_of(episode)
         if not self.records and (maps or not sources):
             raise InputError("No labelled training record has a feature. Ingest some first.")
         groups = groups_of(episode)

@@ -105,9 +105,10 @@ class TransformerObjective:
         loss = losses.focal(logits, batch.targets, self.weights)
         if not self.data.multi_label:
             self._move_centres(embeddings.detach(), batch.targets)
-            loss = loss + self.centre_weight * losses.centre(
-                embeddings, self.centres, batch.targets
-            )
+            # Shrinking everything lowers the centre loss too. While the classes are not yet told
+            # apart, nothing would resist that, and every unit would fall silent.
+            weight = self.centre_weight * losses.skill(logits, batch.targets)
+            loss = loss + weight * losses.centre(embeddings, self.centres, batch.targets)
         if self.teacher and self.shared:
             with torch.no_grad():
                 taught = self.teacher(batch.features)[:, self.shared_before]

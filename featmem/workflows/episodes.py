@@ -6,11 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from featmem.errors import InputError
-from featmem.learn.episode import Episode
+from featmem.learn.episode import COUNT_ONLY, Episode
 from featmem.memory.arrays import Rows
 from featmem.memory.catalog import says_something, targets
 from featmem.memory.contents import Contents
-from featmem.memory.records import Records
+from featmem.memory.records import Records, State
 
 
 @dataclass(frozen=True, repr=False)
@@ -31,9 +31,14 @@ def training_episode(contents: Contents, *, through: int, after: int) -> tuple[E
     """The training records of episodes 1 to `through` (new past `after`), and their rows."""
     records, multi_label = contents.records, contents.about.multi_label
     episodes = records["episode"]
-    rows = np.flatnonzero(records.trainable & (episodes > 0) & (episodes <= through))
+    is_due = (episodes > 0) & (episodes <= through)
+    rows = np.flatnonzero(records.trainable & is_due)
     shards = contents.statistics.shards()
-    classes = tuple(contents.catalog.class_counts(records["labels"][rows]))
+    # A class whose kept records were all erased lives on in its statistics.
+    dropped = records["labels"][is_due & (records["state"] == State.DROPPED)]
+    replayed = {name for name, shard in shards if shard != COUNT_ONLY}
+    replayed &= contents.catalog.class_counts(dropped).keys()
+    classes = tuple(sorted({*contents.catalog.class_counts(records["labels"][rows]), *replayed}))
     _check_learnable(classes, multi_label=multi_label)
 
     table = targets(contents.catalog.sets, classes, multi_label=multi_label)

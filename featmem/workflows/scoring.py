@@ -82,6 +82,9 @@ class Answers:
         for at in range(0, len(self.rows), step):
             features = records.features(self.rows[at : at + step])
             self._probabilities[at : at + step] = model.predict(features).probabilities[:, columns]
+        if classes and not model.multi_label:
+            total = self._probabilities.sum(axis=1, keepdims=True)
+            self._probabilities /= total.clip(min=np.finfo(np.float32).tiny)
 
     def scores(
         self, among: NDArray[np.bool_] | slice = slice(None), *, intervals: bool = False

@@ -5,11 +5,21 @@ import pytest
 import torch
 
 from featmem.learn.chance import Chance
-from featmem.learn.keep import COUNT_ONLY, SHARDS, herd, reduce
+from featmem.learn.episode import COUNT_ONLY, SHARDS
+from featmem.learn.keep import herd, reduce
 from featmem.learn.settings import Settings
 from featmem.learn.summary import Gaussian, Summary
 from featmem.learn.training_set import TrainingSet
-from tests.learn.worlds import CPU, VALUES, Memory, draw, draw_findings, episode_of, labelled
+from tests.learn.worlds import (
+    CPU,
+    VALUES,
+    Memory,
+    accuracy,
+    draw,
+    draw_findings,
+    episode_of,
+    labelled,
+)
 
 
 def test_herding_picks_what_a_plain_search_picks():
@@ -113,3 +123,22 @@ def test_many_classes_share_a_fixed_number_of_directions(monkeypatch):
     episode = labelled(*draw(dict.fromkeys("abcde", 400)))
     shards = reduce(episode, Settings(keep="5")).summaries.values()
     assert [len(Summary.from_bytes(data).gaussian.directions) for data, _ in shards] == [5] * 40
+
+
+def test_records_that_predate_a_finding_do_not_outvote_its_labels():
+    summary = Summary().count(np.zeros((90, 1), np.int8), "a")
+    summary = summary.count(np.array([[0, 0, 1, 1], [0, 0, 1, 0]] * 5, np.int8), "abcd")
+    assert summary.findings("abcde") == [0, 0, 1, -1, -1]
+
+
+def test_a_new_class_is_learned_beside_replay_after_keep_all():
+    def skewed(counts, seed):
+        features, labels = draw(counts, seed, shape=(128,), noise=4)
+        return (features - 3).clip(min=0) ** 1.5, labels
+
+    memory = Memory()
+    memory.update(*skewed(dict.fromkeys("abc", 400), 0), Settings(keep="20"))
+    model = memory.update(*skewed({"n": 400}, 1), Settings())
+    assert accuracy(model, *skewed({"n": 300}, 2)) > 0.45
+    assert accuracy(model, *skewed(dict.fromkeys("abc", 100), 3)) > 0.45
+    assert (memory.labels == "n").sum() == 400

@@ -106,3 +106,10 @@ def test_new_classes_start_apart_and_old_ones_as_they_were(memory, monkeypatch):
     rows = memory.update(*draw({"c": 20, "d": 20}, 1), Settings(epochs=1)).network.head.weight
     assert torch.equal(rows[:2], before)
     assert (rows[2] - rows[3]).norm() > 0.5
+
+
+def test_overlapping_classes_do_not_collapse():
+    world = {"shape": (512,), "noise": 7}
+    features, labels = draw(dict.fromkeys("abcdefg", 100), **world)
+    model = learn(labelled(features, labels), Settings(), None, device=CPU)
+    assert accuracy(model, *draw(dict.fromkeys("abcdefg", 100), 1, **world)) > 0.7

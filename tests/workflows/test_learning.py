@@ -197,3 +197,27 @@ def test_a_full_card_is_named_and_changes_nothing(tmp_path, monkeypatch):
     with pytest.raises(featmem.InputError, match="too little free memory"):
         featmem.update(memory)
     assert featmem.status(memory).versions == []
+
+
+def test_a_class_outlives_the_erasure_of_its_last_kept_record(tmp_path):
+    memory = bare_memory(tmp_path / "memory")
+    features, labels = blobs(["a", "b", "c"], 100)
+    memory.write(features, labels=labels, patients=list(map(str, range(300))), split="train")
+    features, labels = blobs(["a", "b", "c"], 10, seed=1)
+    memory.write(features, labels=labels, split="test")
+    featmem.update(memory, keep=1)
+    (kept,) = next(iter(memory.read(split="train", classes=["c"]))).ids
+    featmem.erase(memory, patient=str(kept - 1))
+    assert list(memory.read(split="train", classes=["c"])) == []
+    assert featmem.evaluate(memory).recall == {"a": 1, "b": 1, "c": 1}
+
+
+def test_a_task_is_scored_without_the_other_classes_probability(tmp_path):
+    memory = bare_memory(tmp_path / "memory")
+    for seed, split in enumerate(("train", "test")):
+        features, labels = blobs(["a", "b", "c", "d"], 60, seed=seed)
+        noise = np.random.default_rng([9, seed]).normal(0, 8, features.shape)
+        memory.write(features + noise, labels=labels, split=split)
+    featmem.update(memory, learner="ridge")
+    auroc = featmem.evaluate(memory, classes=["a", "b"]).class_auroc
+    assert 0.5 < auroc["a"] == pytest.approx(auroc["b"], abs=1e-3)
