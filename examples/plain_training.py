@@ -44,7 +44,7 @@ def naive(episodes: Sequence[Records]) -> Iterator[tuple[np.ndarray, np.ndarray]
     classes = np.unique(np.concatenate([episode.labels for episode in episodes]))
 
     def tensors(records: Records) -> tuple[Tensor, Tensor]:
-        values = torch.from_numpy(records.features).reshape(*records.features.shape[:2], -1)
+        values = torch.from_numpy(records.features)[..., None].flatten(2)
         targets = torch.from_numpy(np.searchsorted(classes, records.labels))
         return values.mean(dim=2, dtype=torch.float32), targets
 

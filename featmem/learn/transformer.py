@@ -103,7 +103,8 @@ class TransformerObjective:
             embeddings = self.network.embed(batch.features, self.data.chance).float()
         logits = self.network.head(embeddings)
         loss = losses.focal(logits, batch.targets, self.weights)
-        if not self.data.multi_label:
+        # With two classes, the centre loss would flatten the one score that ranks the images.
+        if not self.data.multi_label and len(self.centres) > 2:
             self._move_centres(embeddings.detach(), batch.targets)
             # Shrinking everything lowers the centre loss too. While the classes are not yet told
             # apart, nothing would resist that, and every unit would fall silent.
