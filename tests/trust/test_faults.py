@@ -7,6 +7,7 @@ import random
 import sys
 from collections import Counter
 from contextlib import suppress
+from itertools import chain, takewhile
 
 import pytest
 
@@ -106,8 +107,9 @@ def test_a_failed_call_gives_a_message_and_the_old_state_or_the_new(trial, code)
     memory, counter = trial.reset(), Failure(code, at=sys.maxsize)
     with watching(trial.root, counter):
         trial.run(memory)
-    outcomes = []
-    for at in some(range(1, counter.calls + 1), 4):
+    outcomes, calls = [], range(1, counter.calls + 1)
+    # Some calls may fail harmlessly, and the sample can hit only those before the commit.
+    for at in chain(some(calls, 4), takewhile(lambda _: 0 not in outcomes, calls)):
         memory, message = trial.reset(), None
         try:
             with watching(trial.root, Failure(code, at)):
