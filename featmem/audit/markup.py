@@ -4,6 +4,9 @@ import html
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
+LISTED = 50
+"""Longer lists are cut to this, and say so."""
+
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _EMPTY_ELEMENTS = ("meta", "img")
 _UNBROKEN_ROWS = 8
@@ -48,6 +51,16 @@ def facts(pairs: Mapping[str, object]) -> Html:
 
 def remark(*text: object) -> Html:
     return tag("p", *text, class_="remark")
+
+
+def code(text: str) -> Html:
+    return tag("code", text)
+
+
+def cut_short(total: int, which: str, command: str, most: int = LISTED) -> Html | None:
+    if total <= most:
+        return None
+    return remark(f"These are the {most} {which} of {total:,}. ", code(command), " gives them all.")
 
 
 def _spell(part: object) -> str:

@@ -9,11 +9,9 @@ from featmem.audit.algebra import Floats
 from featmem.audit.leakage import Risks
 from featmem.audit.lineage import count_distinct
 from featmem.audit.log import LogEntry
-from featmem.audit.markup import Html, facts, join, tag
+from featmem.audit.markup import Html, code, facts, join, tag
 from featmem.audit.membership import caveat
 from featmem.audit.reconstruction import Pairs
-from featmem.audit.report_holdings import code
-from featmem.audit.report_peers import peers_section
 from featmem.audit.verify import Verification
 from featmem.audit.wording import counted, moment, percent
 from featmem.memory import sharing
@@ -50,6 +48,7 @@ class Findings:
 
 
 def sound_report(heading: Heading, contents: Contents, found: Findings) -> bytes:
+    peers = sharing.standings(contents)
     sections = {
         "Inventory": holdings.inventory(contents),
         "Leakage": measures.leakage(found.risks, found.pairs),
@@ -59,12 +58,14 @@ def sound_report(heading: Heading, contents: Contents, found: Findings) -> bytes
         "Recipe": holdings.recipe(contents),
         "Integrity": holdings.integrity(found.verification),
         "Holders": holdings.holders(contents, found.entries),
-        **({"Peers": peers_section(peers)} if (peers := sharing.standings(contents)) else {}),
+        **({"Peers": holdings.peers(peers)} if peers else {}),
         "Erasures": holdings.erasures(contents),
         "Log": holdings.log(found.entries),
     }
     privacy = _SHOWS_PICTURES if found.pairs else _SHOWS_NONE
-    return _page(heading, _summary(contents, found), sections, privacy)
+    return _page(
+        heading, _summary(contents, found, _notices(contents, found, peers)), sections, privacy
+    )
 
 
 def damage_report(heading: Heading, verification: Verification) -> bytes:
@@ -74,8 +75,8 @@ def damage_report(heading: Heading, verification: Verification) -> bytes:
     return _page(heading, summary, sections, "This report holds no patient identifier.")
 
 
-def _summary(contents: Contents, found: Findings) -> Html:
-    records, risks = contents.records, found.risks
+def _summary(contents: Contents, found: Findings, notices: list[str]) -> Html:
+    records = contents.records
     totals = {
         "Records": int(records.present.sum()),
         "Patients": count_distinct(records["patient"][records.present]),
@@ -83,37 +84,39 @@ def _summary(contents: Contents, found: Findings) -> Html:
         "Key holders": len(contents.snapshot.keyring.holders),
         "Erasures": len(contents.erasures.receipts),
     }
-    attacks = {
-        "linkage": (risks.linkage_top1, risks.linkage_chance),
-        "reconstruction": (risks.reconstruction_match, risks.reconstruction_chance),
-        "membership inference": (risks.membership_auroc, 0.5),
-    }
-    results = "; ".join(
-        f"{name} "
-        + (
-            "not measured"
-            if rate is None
-            else f"{percent(rate)} against {percent(chance)} by chance"
-        )
-        for name, (rate, chance) in attacks.items()
-    )
-    if risks.membership_auroc is not None:
-        results += caveat(risks.membership_interval)
-    notices = [_SHOWS_PICTURES] * bool(found.pairs) + found.warnings
-    notices += sharing.all_warnings(contents, sharing.standings(contents))
-    if contents.snapshot.base.head.is_backup:
-        notices.append("This is a backup. The live memory may have changed since.")
-    if contents.about.recipe.is_map:
-        notices.append("Its features are maps, from which recognisable pictures can be rebuilt.")
     tiles = (tag("div", tag("strong", count), name) for name, count in totals.items())
     return join(
         tag("div", tiles, class_="totals"),
         _verdict(
             "good", "The memory is sound.", "Every byte, signature and link of the log holds."
         ),
-        _verdict("plain", "Attacks by a key holder, as lower bounds:", f"{results}."),
+        _verdict("plain", "Attacks by a key holder, as lower bounds:", _attacks(found.risks)),
         (_verdict("notice", "Note.", notice) for notice in notices),
     )
+
+
+def _attacks(risks: Risks) -> str:
+    def result(rate: float | None, chance: float | None) -> str:
+        if rate is None:
+            return "not measured"
+        return f"{percent(rate)} against {percent(chance)} by chance"
+
+    doubt = "" if risks.membership_auroc is None else caveat(risks.membership_interval)
+    return (
+        f"linkage {result(risks.linkage_top1, risks.linkage_chance)}; "
+        f"reconstruction {result(risks.reconstruction_match, risks.reconstruction_chance)}; "
+        f"membership inference {result(risks.membership_auroc, 0.5)}{doubt}."
+    )
+
+
+def _notices(contents: Contents, found: Findings, peers: list[sharing.Peer]) -> list[str]:
+    notices = [_SHOWS_PICTURES] if found.pairs else []
+    notices += [*found.warnings, *sharing.all_warnings(contents, peers)]
+    if contents.snapshot.base.head.is_backup:
+        notices.append("This is a backup. The live memory may have changed since.")
+    if contents.about.recipe.is_map:
+        notices.append("Its features are maps, from which recognisable pictures can be rebuilt.")
+    return notices
 
 
 def _verdict(kind: str, lead: str, text: str) -> Html:

@@ -6,28 +6,18 @@ from collections import Counter
 import numpy as np
 
 from featmem.audit import charts
+from featmem.audit.lineage import count_distinct
 from featmem.audit.log import LogEntry, holder_names
-from featmem.audit.markup import Html, facts, join, remark, table, tag
+from featmem.audit.markup import LISTED, Html, code, cut_short, facts, join, remark, table, tag
 from featmem.audit.verify import Verification
 from featmem.audit.wording import NOTHING, counted, details, id_ranges, moment
 from featmem.memory.catalog import UNLABELLED
 from featmem.memory.contents import Contents
 from featmem.memory.records import TEST, TRAIN, State
+from featmem.memory.sharing import Peer
 from featmem.vault.holders import fingerprint
 
-LISTED = 50
-"""Longer lists are cut to this, and say so."""
-LISTED_ENTRIES = 100
-
-
-def cut_short(total: int, which: str, command: str, most: int = LISTED) -> Html | None:
-    if total <= most:
-        return None
-    return remark(f"These are the {most} {which} of {total:,}. ", code(command), " gives them all.")
-
-
-def code(text: str) -> Html:
-    return tag("code", text)
+_LISTED_ENTRIES = 100
 
 
 def inventory(contents: Contents) -> Html:
@@ -72,7 +62,7 @@ def _sites(contents: Contents) -> Html | None:
     rows = [
         [
             names[site],
-            len(np.unique(patients[sites == site])),
+            count_distinct(patients[sites == site]),
             count,
             charts.bar(count / max(counts)),
         ]
@@ -147,6 +137,25 @@ def holders(contents: Contents, entries: list[LogEntry]) -> Html:
     )
 
 
+def peers(standings: list[Peer]) -> Html:
+    rows = [
+        [
+            *(peer.number, peer.name + " (removed)" * peer.removed, peer.site),
+            *(code(peer.fingerprint), peer.sent, peer.received, peer.unconfirmed),
+        ]
+        for peer in standings
+    ]
+    header = ["No.", "Peer", "Site", "Fingerprint", "Sent", "Received", "Unconfirmed erasures"]
+    return join(
+        table(header, rows, "ntttnnn"),
+        remark(
+            "Sent and received count records that are not erased. The log names a peer by its "
+            "number. A confirmation is the peer's signed word; it does not cover the peer's "
+            "backups or exports. Received records are not sent on."
+        ),
+    )
+
+
 def erasures(contents: Contents) -> Html:
     receipts, names = contents.erasures.receipts, holder_names(contents)
     if not receipts:
@@ -187,12 +196,12 @@ def log(entries: list[LogEntry]) -> Html:
             *(moment(entry.time), entry.holder, entry.action),
             details(entry.counts, entry.records, entry.models),
         ]
-        for entry in entries[-LISTED_ENTRIES:]
+        for entry in entries[-_LISTED_ENTRIES:]
     ]
     return join(
         tag("p", "By action: ", ", ".join(f"{name} {count:,}" for name, count in actions), "."),
         table(["Commit", "Time (UTC)", "Holder", "Action", "Details"], rows, "nwtwt"),
-        cut_short(len(entries), "newest", "featmem audit log", LISTED_ENTRIES),
+        cut_short(len(entries), "newest", "featmem audit log", _LISTED_ENTRIES),
         remark(
             "Reads are noted by featmem itself, so a holder who runs other software leaves no note."
         ),

@@ -5,9 +5,8 @@ import numpy as np
 from featmem.audit import charts, drift
 from featmem.audit.algebra import Floats
 from featmem.audit.leakage import Risks
-from featmem.audit.markup import Html, join, remark, table, tag
+from featmem.audit.markup import LISTED, Html, cut_short, join, remark, table, tag
 from featmem.audit.reconstruction import Pairs
-from featmem.audit.report_holdings import LISTED, cut_short
 from featmem.audit.wording import NOTHING, counted, decimal, moment, percent
 from featmem.learn.metrics import Scores, continual
 from featmem.memory.arrays import Rows

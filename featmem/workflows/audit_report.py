@@ -51,18 +51,16 @@ def audit_report(
         progress("Checking every byte", 0)
         verification = verify(contents)
         root, author = contents.snapshot.root, fingerprint(vault_of(memory).keys.public)
-        checkpoint = f"{root.sequence}:{root.entry}"
+        # A damaged memory may have lost its holders' names.
+        name = log.holder_names(contents)[author] if verification.ok else f"holder {author}"
+        heading = Heading(memory.site, memory.id, f"{root.sequence}:{root.entry}", name)
         if verification.ok:
             leakage, found = _find(memory, contents, verification, inquiry, show_reconstructions)
-            heading = Heading(
-                memory.site, memory.id, checkpoint, log.holder_names(contents)[author]
-            )
             page = report.sound_report(heading, contents, found)
         else:
-            heading = Heading(memory.site, memory.id, checkpoint, f"holder {author}")
             leakage, page = None, report.damage_report(heading, verification)
     save(path, page)
-    return Report(str(path), verification.ok, checkpoint, leakage)
+    return Report(str(path), verification.ok, heading.checkpoint, leakage)
 
 
 def _find(

@@ -5,8 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from featmem.audit.lineage import Lineage, Trace, TracedRecord
-from featmem.errors import InputError, UsageError
-from featmem.memory.arrays import Rows
+from featmem.errors import UsageError
 from featmem.memory.contents import Contents
 from featmem.memory.memory import Memory, PathLike, viewing
 from featmem.memory.selection import select_file, select_patient
@@ -47,7 +46,7 @@ def audit_trace(
         lineage = Lineage(contents)
         everything: Iterable[TracedRecord] | None = None
         if patient is not None:
-            trace = lineage.of_rows(_rows_of_patient(contents, str(patient), issuer))
+            trace = lineage.of_rows(select_patient(contents, str(patient), issuer).rows)
         elif source is not None:
             trace = _of_file(memory, contents, source, extract, device)
         elif record is not None:
@@ -62,21 +61,6 @@ def audit_trace(
             with table_file(path, CSV_HEADER) as append:
                 append(map(_csv_row, everything or trace.records))
     return trace
-
-
-def _rows_of_patient(contents: Contents, patient: str, issuer: str | None) -> Rows:
-    pseudonyms = contents.pseudonyms
-    digests = [
-        pseudonyms.patient(name, patient)
-        for name in (contents.catalog.issuers if issuer is None else [issuer])
-    ]
-    blocked = not set(contents.erasures.blocked).isdisjoint(map(pseudonyms.blocked, digests))
-    if blocked and not len(contents.records.where("patient", digests)):
-        raise InputError(
-            "No record has that patient id: the patient was erased. Only a keyed digest is left, "
-            "which keeps their images out. `featmem audit log --action erase` lists the erasures."
-        )
-    return select_patient(contents, patient, issuer).rows
 
 
 def _of_file(

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import featmem
-from featmem.audit import drift, reconstruction, report_holdings
+from featmem.audit import drift, markup, reconstruction
 from featmem.memory.memory import changing, viewing
 from featmem.vault.holders import PrivateKeys
 from featmem.vault.log import Event
@@ -103,7 +103,7 @@ def test_long_lists_are_cut_and_say_so(memory, tmp_path):
     features, labels = blobs([f"class {number}" for number in range(60)], 1)
     memory.write(features, labels=labels)
     page = page_of(memory, tmp_path)
-    assert f"These are the {report_holdings.LISTED} largest of 60. " in page.texts
+    assert f"These are the {markup.LISTED} largest of 60. " in page.texts
     assert "all others" in page.texts
     assert {("class", "table"), ("class", "table short")} <= set(page.attributes)
 
