@@ -9,13 +9,15 @@ from featmem.errors import DamagedError
 
 from .audit_summaries import show_damage, show_leakage, show_log, show_trace, spell_filter
 from .commands import command, group
-from .erase import _patient_id
 from .file_summaries import report_problems
 from .invocation import Invocation, as_fields, exit_code
 from .options import Device, LabelOptions, argument, flag, option
+from .patients import PatientOptions
 from .terminal import count_of, note, progress_bar, say, warn
 
-app = group("Check the memory, trace what it holds, and measure what it gives away.")
+app = group(
+    "Check the memory, trace what it holds, and measure what it gives away.", "audit verify"
+)
 
 Images = Annotated[
     list[Path] | None,
@@ -85,31 +87,25 @@ def check_log(
 @command(app, "trace", "audit trace --patient - --out access-request.csv")
 def trace(
     call: Invocation,
-    patient: Annotated[
-        str | None, option("ID", "What is held of a patient. `-` asks for the id, or reads input.")
-    ] = None,
-    patient_file: Annotated[Path | None, option("FILE", "Read the patient's id here.")] = None,
-    issuer: Annotated[str | None, option("NAME", "Who issued the id, if several did.")] = None,
+    person: PatientOptions,
     file: Annotated[
         Path | None, option("PATH", "An image's records, confirmed by extracting it again.")
     ] = None,
     record: Annotated[int | None, option("N", "A record, also an erased one.")] = None,
     model: Annotated[int | None, option("N", "A model version's records and settings.")] = None,
-    no_extract: Annotated[bool, flag("--no-extract", "Do not confirm --file.")] = False,
     out: Annotated[Path | None, option("CSV", "Write every record here.")] = None,
     device: Device = None,
 ) -> None:
     """Show where records came from, and which models they shaped."""
-    spare_inputs(out, call.passphrase_file, patient_file)
+    spare_inputs(out, call.passphrase_file, person.patient_file)
     with call.open() as memory:
         result = featmem.audit_trace(
             memory,
-            patient=_patient_id(patient, patient_file),
-            issuer=issuer,
+            patient=person.read_id(),
+            issuer=person.issuer,
             file=file,
             record=record,
             model=model,
-            extract=not no_extract,
             out=out,
             device=device,
         )

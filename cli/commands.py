@@ -1,18 +1,19 @@
 """Declaring commands whose options come in groups that several commands share."""
 
 import inspect
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import fields, is_dataclass
 from typing import Any
 
 import typer
-from typer.core import TyperArgument, TyperCommand
+from typer.core import TyperArgument, TyperCommand, TyperOption
 
 Command = Callable[..., None]
 
 
 class _PlainCommand(TyperCommand):
-    """Its help gives an argument's name without the Python type, which typer has no setting for."""
+    """Names arguments without their Python type, and refuses an option that is given twice."""
 
     def __init__(self, *arguments: Any, **settings: Any) -> None:
         super().__init__(*arguments, **settings)
@@ -20,10 +21,23 @@ class _PlainCommand(TyperCommand):
             if isinstance(parameter, TyperArgument):
                 parameter.display_type_rich = lambda ctx: None  # type: ignore[method-assign]
 
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        # Typer keeps the last value, so `erase --patient A --patient B` would leave A, unnoticed.
+        given = Counter(self.make_parser(ctx).parse_args(list(args))[2])
+        for option, times in given.items():
+            repeats = isinstance(option, TyperOption) and (option.multiple or option.is_flag)
+            if times > 1 and not repeats and not ctx.resilient_parsing:
+                ctx.fail(f"{option.opts[0]} was given {times} times. Give it once.")
+        return super().parse_args(ctx, args)
 
-def group(help: str | None = None, *, add_completion: bool = False) -> typer.Typer:
+
+def group(
+    help: str | None = None, example: str | None = None, *, add_completion: bool = False
+) -> typer.Typer:
     return typer.Typer(
         help=help,
+        short_help=help,
+        epilog=example and f"Example: featmem {example}",
         add_completion=add_completion,
         rich_markup_mode=None,
         pretty_exceptions_enable=False,
@@ -49,8 +63,10 @@ def command(app: typer.Typer, name: str, example: str) -> Callable[[Command], Co
         named = [p.replace(kind=inspect.Parameter.KEYWORD_ONLY) for p in parameters]
         grouped.__signature__ = inspect.Signature(named)  # type: ignore[attr-defined]
         grouped.__annotations__ = {p.name: p.annotation for p in named}
-        epilog = f"Example: featmem {example}"
-        app.command(name, cls=_PlainCommand, help=function.__doc__, epilog=epilog)(grouped)
+        help = inspect.getdoc(function) or ""
+        # The list of commands would cut a long summary short, and \b keeps the example on one line.
+        summary, epilog = help.partition("\n")[0], f"\b\nExample: featmem {example}"
+        app.command(name, cls=_PlainCommand, help=help, short_help=summary, epilog=epilog)(grouped)
         return function
 
     return register

@@ -15,7 +15,7 @@ from featmem.errors import FeatmemError, InputError
 
 from .commands import command, group
 from .invocation import Invocation
-from .options import Device, argument, option
+from .options import Device, Weights, argument
 from .terminal import percent, say
 
 if TYPE_CHECKING:
@@ -33,9 +33,7 @@ def demo(
     folder: Annotated[
         Path | None, argument("DIR", "A new folder.  [default: a temporary one]")
     ] = None,
-    weights: Annotated[
-        Path | None, option("F", "ResNet-18's safetensors, for use offline.")
-    ] = None,
+    weights: Weights = None,
     device: Device = None,
 ) -> None:
     """Run the whole story on generated images.

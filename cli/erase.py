@@ -1,17 +1,16 @@
 """`erase`."""
 
 import json
-import sys
-from getpass import getpass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import featmem
-from featmem.errors import InputError, UsageError
+from featmem.errors import UsageError
 
 from .commands import command, group
-from .invocation import Invocation, first_line, has_terminal
-from .options import Device, NoRelearn, flag, option
+from .invocation import Invocation
+from .options import Device, DryRun, NoRelearn, Receipt, flag, option
+from .patients import PatientOptions
 from .terminal import count_of, note, progress_bar, say, warn
 
 if TYPE_CHECKING:
@@ -23,20 +22,15 @@ app = group()
 @command(app, "erase", "erase --patient - --receipt receipt.json")
 def erase(
     call: Invocation,
-    patient: Annotated[
-        str | None,
-        option("ID", "A patient's records. `-` asks for the id, or reads it from input."),
-    ] = None,
-    patient_file: Annotated[Path | None, option("FILE", "Read the patient's id here.")] = None,
-    issuer: Annotated[str | None, option("NAME", "Who issued the id, if several did.")] = None,
+    person: PatientOptions,
     file: Annotated[Path | None, option("PATH", "The records of this image.")] = None,
-    site: Annotated[str | None, option("S", "Your site's or a peer's records.")] = None,
+    site: Annotated[str | None, option("NAME", "Your site's or a peer's records.")] = None,
     episode: Annotated[int | None, option("N", "An episode's records.")] = None,
     everything: Annotated[bool, flag("--all", "Every record.")] = False,
     no_block: Annotated[bool, flag("--no-block", "Let them be stored again.")] = False,
-    dry_run: Annotated[bool, flag("--dry-run", "Only show what would go.")] = False,
+    dry_run: DryRun = False,
     no_relearn: NoRelearn = False,
-    receipt: Annotated[Path | None, option("FILE", "Save the signed receipt here too.")] = None,
+    receipt: Receipt = None,
     device: Device = None,
 ) -> None:
     """Erase records and every model that they shaped, then relearn."""
@@ -47,7 +41,7 @@ def erase(
         check_receipt_file(receipt)
     check_device(device)
     with call.open() as memory:
-        target: dict[str, Any] = {"patient": _patient_id(patient, patient_file), "issuer": issuer}
+        target: dict[str, Any] = {"patient": person.read_id(), "issuer": person.issuer}
         target |= {"file": file, "site": site, "episode": episode, "all": everything}
         plan = featmem.erase(memory, dry_run=True, **target)
         if dry_run:
@@ -86,25 +80,6 @@ def erase(
         say("Backups keep these records until `featmem backup` brings each up to date.")
 
     call.finish(result, summarise)
-
-
-def _patient_id(given: str | None, file: Path | None) -> str | None:
-    if file and given is not None:
-        raise UsageError("Give only one of --patient and --patient-file.")
-    if given == "-":
-        return getpass("Patient id (not shown): ") if has_terminal() else _piped_id()
-    return first_line(file) if file else given
-
-
-def _piped_id() -> str:
-    """Taking just the first of several ids would leave the others in the memory, unnoticed."""
-    try:
-        lines = (sys.stdin.read() if sys.stdin else "").removeprefix("\ufeff").strip().splitlines()
-    except UnicodeError:
-        raise InputError("The input is not text in this system's encoding. Use UTF-8.") from None
-    if len(lines) != 1:
-        raise InputError("The input must hold exactly one patient id. Give one id for each run.")
-    return lines[0]
 
 
 def _extent(erasure: "Erasure") -> str:

@@ -9,7 +9,7 @@ from featmem.errors import UsageError
 
 from .commands import command, group
 from .invocation import Invocation, as_fields
-from .options import NoPassphrase, Window, flag, lower_case, option, parse_window
+from .options import NoPassphrase, Weights, Window, flag, lower_case, option, parse_window
 from .terminal import note, say, warn
 
 if TYPE_CHECKING:
@@ -25,23 +25,23 @@ def init(
     backbone: Annotated[
         str | None,
         option(
-            "B",
+            "NAME",
             "resnet18, resnet50, dinov2-small, vit-b16, a timm name or a hub id.  "
             "[default: resnet18]",
         ),
     ] = None,
-    weights: Annotated[Path | None, option("F", "A safetensors file, for use offline.")] = None,
+    weights: Weights = None,
     tap: Annotated[
         str | None,
         option(
-            "T", "stats, pooled, or a map such as layer3.  [default: stats]", callback=lower_case
+            "NAME", "stats, pooled, or a map such as layer3.  [default: stats]", callback=lower_case
         ),
     ] = None,
     size: Annotated[int | None, option("N", "The picture's side.  [default: 224]")] = None,
     window: Window = None,
     multi_label: Annotated[bool, flag("--multi-label", "Several findings an image.")] = False,
     like: Annotated[
-        Path | None, option("CARD", "Adopt the recipe of a site's card, an export or a slide file.")
+        Path | None, option("FILE", "Adopt the recipe of a site's card, an export or a slide file.")
     ] = None,
     outside: Annotated[
         str | None, option("NAME/WIDTH", "For features of another tool, such as uni_v1/1024.")

@@ -11,7 +11,7 @@ from .invocation import Invocation, as_fields, ask_passphrase, first_line
 from .options import NoPassphrase, argument, flag, option
 from .terminal import count_of, note, say, table
 
-app = group("Manage who can open the memory.")
+app = group("Manage who can open the memory.", "key list")
 
 
 @command(app, "show", "key show")

@@ -18,15 +18,12 @@ from . import audit, demo, erase, images, init, keys, learning, listen, memories
 from .commands import group
 from .terminal import note
 
-app = group(
-    "Keep a classifier learning without keeping images. Start with `featmem demo`.",
-    add_completion=True,
-)
+app = group("Keep a classifier learning without keeping images.", "demo", add_completion=True)
 for commands in (demo, init, images, listen, learning, erase, memories, sites, plain_files):
     app.add_typer(commands.app)
-app.add_typer(audit.app, name="audit")
-app.add_typer(keys.app, name="key")
-app.add_typer(sites.peers, name="peer")
+_GROUPS = {"audit": audit.app, "key": keys.app, "peer": sites.peers}
+for name, members in _GROUPS.items():
+    app.add_typer(members, name=name)
 
 _INTERRUPTED_CODE = 130
 _INTERRUPTED = "Interrupted. The memory is as its last commit left it; run the command again."
@@ -49,8 +46,11 @@ def _program(
 
 def run(arguments: Sequence[str]) -> int:
     """Run one command line, and return its exit code."""
+    names_no_command = " ".join(arguments) in ("", *_GROUPS)
     try:
-        code = app(list(arguments) or ["--help"], prog_name="featmem", standalone_mode=False)
+        code = app(
+            [*arguments, *["--help"] * names_no_command], prog_name="featmem", standalone_mode=False
+        )
         if code != _INTERRUPTED_CODE:
             return int(code or 0)
         message, code = _INTERRUPTED, FeatmemError.exit_code

@@ -42,15 +42,25 @@ Window = Annotated[
 ]
 NoPassphrase = Annotated[bool, flag("--no-passphrase", "Leave the identity's key unprotected.")]
 NoRelearn = Annotated[bool, flag("--no-relearn", "Leave relearning to the next `update`.")]
-Split = Annotated[str, option("NAME", "auto (by patient), train or test.", callback=lower_case)]
+Split = Annotated[
+    str, option("NAME", "train, test, or auto: as given, else by patient.", callback=lower_case)
+]
 KeyColumn = Annotated[str | None, option("NAME", "The sheet's column that names the images.")]
 LabelColumn = Annotated[str | None, option("NAME", "The sheet's label column, or A,B,C.")]
+PatientColumn = Annotated[str | None, option("NAME", "The sheet's patient column.")]
+PatientFrom = Annotated[
+    str | None, option("REGEX", "Its first group, in a file's path, is the patient id.")
+]
+Unblock = Annotated[bool, flag("--unblock", "Admit erased patients who consent again.")]
+DryRun = Annotated[bool, flag("--dry-run", "Check and count, but leave the memory as it is.")]
+Receipt = Annotated[Path | None, option("FILE", "Save the erasure's signed receipt here too.")]
+Weights = Annotated[Path | None, option("FILE", "The backbone's safetensors, for use offline.")]
 
 
 @dataclass(frozen=True)
 class FrameOptions:
     frames: Annotated[
-        str, option("F", "first, middle, all, or a count of evenly spaced frames.")
+        str, option("WHICH", "first, middle, all, or a count of evenly spaced frames.")
     ] = "middle"
     modality: Annotated[str | None, option("LIST", "Only these modalities, such as CR,DX.")] = None
     view: Annotated[str | None, option("LIST", "Only these views, such as PA,AP.")] = None
@@ -67,17 +77,15 @@ class LabelOptions:
     ] = None
     key_column: KeyColumn = None
     label_column: LabelColumn = None
-    patient_column: Annotated[str | None, option("NAME", "The sheet's patient column.")] = None
-    patient_from: Annotated[
-        str | None, option("REGEX", "Its first group, in a file's path, is the patient id.")
-    ] = None
+    patient_column: PatientColumn = None
+    patient_from: PatientFrom = None
 
 
 @dataclass(frozen=True)
 class IngestOptions:
     split: Split = "auto"
-    unblock: Annotated[bool, flag("--unblock", "Admit erased patients who consent again.")] = False
-    dry_run: Annotated[bool, flag("--dry-run", "Read and count, but store nothing.")] = False
+    unblock: Unblock = False
+    dry_run: DryRun = False
     report: Annotated[Path | None, option("CSV", "List every file with its outcome.")] = None
     ray: Annotated[
         str | None, option("ADDRESS", "Read the images on a Ray cluster: HOST:PORT, auto or local.")

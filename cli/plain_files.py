@@ -8,7 +8,17 @@ import featmem
 from .commands import command, group
 from .file_summaries import show_sheet
 from .invocation import Invocation
-from .options import KeyColumn, LabelColumn, argument, flag, lower_case, named_path, option
+from .options import (
+    KeyColumn,
+    LabelColumn,
+    PatientColumn,
+    PatientFrom,
+    Split,
+    Unblock,
+    argument,
+    named_path,
+    option,
+)
 from .terminal import count_of, note, progress_bar, say, warn
 
 app = group()
@@ -17,7 +27,7 @@ app = group()
 @command(app, "export", "export features.h5")
 def export(
     call: Invocation,
-    file: Annotated[Path, argument("F", "A new .h5 file or .zarr folder.", parser=named_path)],
+    file: Annotated[Path, argument("FILE", "A new .h5 file or .zarr folder.", parser=named_path)],
 ) -> None:
     """Write this site's records as plain HDF5 or Zarr, for other tools."""
     from featmem.workflows.export import foresee_export
@@ -48,21 +58,17 @@ def import_features(
     call: Invocation,
     paths: Annotated[
         list[Path],
-        argument("F", "One export, or slide files and folders of them.", parser=named_path),
+        argument("PATH", "One export, or slide files and folders of them.", parser=named_path),
     ],
     labels: Annotated[
         Path | None, option("SHEET", "A CSV, TSV or xlsx sheet with a row for each slide.")
     ] = None,
     key_column: KeyColumn = None,
     label_column: LabelColumn = None,
-    patient_column: Annotated[str | None, option("NAME", "The sheet's patient column.")] = None,
-    patient_from: Annotated[
-        str | None, option("REGEX", "Its first group, in a slide's path, is the patient id.")
-    ] = None,
-    split: Annotated[
-        str, option("NAME", "auto (as given, or by patient), train or test.", callback=lower_case)
-    ] = "auto",
-    unblock: Annotated[bool, flag("--unblock", "Admit erased patients who consent again.")] = False,
+    patient_column: PatientColumn = None,
+    patient_from: PatientFrom = None,
+    split: Split = "auto",
+    unblock: Unblock = False,
 ) -> None:
     """Store features from an export, or from TRIDENT's or STAMP's files.
 

@@ -13,14 +13,14 @@ from .erase import check_receipt_file, save_receipt
 from .init import describe_recipe
 from .invocation import Invocation, as_fields
 from .memories import show_peers
-from .options import Device, NoRelearn, argument, flag, option
+from .options import Device, DryRun, NoRelearn, Receipt, Unblock, argument, flag, option
 from .terminal import count_of, note, progress_bar, say, warn
 
 if TYPE_CHECKING:
     from featmem import ReceiveResult
 
 app = group()
-peers = group("Introduce sites to each other.")
+peers = group("Introduce sites to each other.", "peer list")
 
 _LISTED_CLASSES = 20
 
@@ -139,11 +139,11 @@ def receive(
     rename: Annotated[
         list[str] | None, option("THEIRS=OURS", "Rename a class of this peer, from now on.")
     ] = None,
-    unblock: Annotated[bool, flag("--unblock", "Admit records that were erased here.")] = False,
+    unblock: Unblock = False,
     erasures_only: Annotated[bool, flag("--erasures-only", "Take no record or label.")] = False,
-    dry_run: Annotated[bool, flag("--dry-run", "Check and count, but change nothing.")] = False,
+    dry_run: DryRun = False,
     no_relearn: NoRelearn = False,
-    receipt: Annotated[Path | None, option("FILE", "Save any erasure's receipt here.")] = None,
+    receipt: Receipt = None,
     device: Device = None,
 ) -> None:
     """Check a peer's bundle, store its records and apply its erasures."""

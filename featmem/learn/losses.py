@@ -51,7 +51,7 @@ def skill(logits: Tensor, targets: Tensor) -> Tensor:
     """The true class's mean probability, from 0 at chance to 1. No gradient flows through it."""
     classes = logits.shape[1]
     right = logits.detach().softmax(dim=1).gather(1, targets[:, None]).mean()
-    return ((right * classes - 1) / max(1, classes - 1)).clamp(min=0)
+    return ((right * classes - 1) / (classes - 1)).clamp(min=0)
 
 
 def distillation(logits: Tensor, teacher: Tensor, records: Tensor, *, multi_label: bool) -> Tensor:

@@ -41,6 +41,19 @@ def test_every_command_has_an_example_and_the_common_options(cli, words):
     assert not re.search(r"<(list|str|path)", text, re.IGNORECASE)
 
 
+@pytest.mark.parametrize("words", [(), ("audit",), ("key",), ("peer",)])
+def test_a_group_alone_lists_its_commands_in_full(cli, words):
+    text = cli(*words).out
+    assert "Example: featmem" in text
+    assert "..." not in text.partition("Commands:")[2]
+
+
+def test_a_repeated_option_is_refused_rather_than_forgotten(taught):
+    outcome = taught("erase", "--patient", "3", "--patient=4", "--yes", code=2)
+    assert "--patient was given 2 times" in outcome.err
+    assert taught("status", "--json", "--json").json["records"] == 32
+
+
 @pytest.mark.parametrize(
     ("command", "keys"),
     [
