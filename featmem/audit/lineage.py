@@ -106,10 +106,16 @@ class Lineage:
         first, newest = min(r.commit for r in records), self._contents.snapshot.root.sequence
         later = [self._commit(sequence) for sequence in range(first + 1, newest + 1)]
         statistics = len(self._contents.statistics.shaped(ids))
+        reads = self._reads(ids, later)
+        sentences = [
+            *_held(records, trace.recipe),
+            _used(records, len(shaped), statistics),
+            *_passed_on(records, reads),
+        ]
         return replace(
             trace,
-            summary=_holdings(records, trace.recipe, len(shaped), statistics),
-            reads=self._reads(ids, later),
+            summary=" ".join(sentences),
+            reads=reads,
             statistics=statistics,
             warnings=log.lost_read_warnings(self._contents, later),
         )
@@ -125,24 +131,28 @@ class Lineage:
 
     def of_erased(self, record: int) -> Trace:
         """What outlives an erasure: its receipt."""
-        for receipt in self._contents.erasures.receipts:
-            if any(first <= record <= last for first, last in receipt["records"]):
-                time, holder, commit = receipt["time"], self._holder(receipt), receipt["sequence"]
-                asker = self._contents.peers.with_fingerprint(receipt["asked_by"])
-                action = "receive" if receipt["asked_by"] else "erase"
-                done, due = self._erased_at_peers(record)
-                erased = TracedRecord(
-                    record, "erased", time, holder, action, commit, [], sent_to=due
-                )
-                summary = (
-                    f"Record {record} was erased on {time[:10]} by {holder}"
-                    + (f" at the request of {asker.name}" if asker else "")
-                    + ", with every model that it had shaped. Nothing of it is held but its number."
-                    + (f" Confirmed as erased by: {', '.join(done)}." if done else "")
-                    + (f" Sent to, and not yet confirmed by: {', '.join(due)}." if due else "")
-                )
-                return replace(self._trace(np.empty(0, np.intp), [erased], []), summary=summary)
-        raise InputError(f"The memory has no record {record}. `featmem audit log` lists their ids.")
+        receipt = self._receipt_of(record)
+        time, holder, asked_by = receipt["time"], self._holder(receipt), receipt["asked_by"]
+        asker = self._contents.peers.with_fingerprint(asked_by)
+        done, due = self._erased_at_peers(record)
+        request = f" at the request of {asker.name}" if asker else ""
+        sentences = [
+            f"Record {record} was erased on {time[:10]} by {holder}{request}, with every model "
+            "that it had shaped. This memory keeps its number and the erasure's receipt."
+        ]
+        if receipt["blocked"]:
+            sentences.append("The erasure also put keyed digests on the block list.")
+        if done:
+            sentences.append(f"Confirmed as erased by: {', '.join(done)}.")
+        if due:
+            sentences.append(f"Sent to, and not yet confirmed by: {', '.join(due)}.")
+        sentences.append("Earlier backups and exports may still hold it.")
+        action = "receive" if asked_by else "erase"
+        erased = TracedRecord(
+            record, "erased", time, holder, action, receipt["sequence"], [], sent_to=due
+        )
+        trace = self._trace(np.empty(0, np.intp), [erased], [])
+        return replace(trace, summary=" ".join(sentences))
 
     def version(self, number: int | None) -> Version:
         for receipt in self._contents.erasures.receipts:
@@ -182,6 +192,12 @@ class Lineage:
                     origin=origin or None,
                     sent_to=[name for name, mask in sent if mask[place]],
                 )
+
+    def _receipt_of(self, record: int) -> Json:
+        for receipt in self._contents.erasures.receipts:
+            if any(first <= record <= last for first, last in receipt["records"]):
+                return receipt
+        raise InputError(f"The memory has no record {record}. `featmem audit log` lists their ids.")
 
     def _erased_at_peers(self, record: int) -> tuple[list[str], list[str]]:
         """Of the peers that were sent it, those that have confirmed its erasure, and the others."""
@@ -265,24 +281,33 @@ def count_distinct(digests: NDArray[np.uint64]) -> int:
     return int(np.count_nonzero(np.diff(np.sort(digests), prepend=np.uint64(0))))
 
 
-def _holdings(records: list[TracedRecord], recipe: Recipe, models: int, statistics: int) -> str:
+def _held(records: list[TracedRecord], recipe: Recipe) -> Iterator[str]:
+    since = min(record.time for record in records)[:10]
     dropped = sum(record.state == "dropped" for record in records)
-    tested = sum(record.split == "test" and bool(record.episode) for record in records)
-    can_be_rebuilt = recipe.is_map and dropped < len(records)
-    senders = sorted({str(record.site) for record in records if record.origin})
-    recipients = sorted({name for record in records for name in record.sent_to})
-    uses = [
-        *[f"to learn {counted(models, 'model version')}"] * bool(models),
-        *[f"in {counted(statistics, 'shard')} of class statistics"] * bool(statistics),
-        *["to score models"] * bool(tested),
-    ]
-    return (
-        f"Held since {min(record.time for record in records)[:10]}: "
-        f"{counted(len(records), 'record')}"
-        + (f" ({dropped:,} with the feature destroyed)" if dropped else "")
-        + ", and no picture. "
-        + ("Pictures can be rebuilt from such features. " if can_be_rebuilt else "")
-        + (f"Used {' and '.join(uses)}." if uses else "No existing model used this data.")
-        + (f" Received from: {', '.join(senders)}." if senders else "")
-        + (f" Sent to: {', '.join(recipients)}." if recipients else "")
+    destroyed = f" ({dropped:,} with the feature destroyed)" if dropped else ""
+    yield (
+        f"Held since {since}: {counted(len(records), 'record')}{destroyed} of pseudonymised "
+        "health data, and no picture."
     )
+    if recipe.is_map and dropped < len(records):
+        yield "Pictures can be rebuilt from such features."
+
+
+def _used(records: list[TracedRecord], models: int, statistics: int) -> str:
+    applies = {
+        f"to learn {counted(models, 'model version')}": models,
+        f"in {counted(statistics, 'shard')} of class statistics": statistics,
+        "to score models": any(record.split == "test" and record.episode for record in records),
+    }
+    uses = [use for use in applies if applies[use]]
+    return f"Used {' and '.join(uses)}." if uses else "No existing model used this data."
+
+
+def _passed_on(records: list[TracedRecord], reads: list[LogEntry]) -> Iterator[str]:
+    if senders := sorted({str(record.site) for record in records if record.origin}):
+        yield f"Received from: {', '.join(senders)}."
+    if recipients := sorted({name for record in records for name in record.sent_to}):
+        yield f"Sent to: {', '.join(recipients)}."
+    exports = sum(read.action == "export" for read in reads)
+    if exports and not all(record.origin for record in records):  # Received ones are not exported.
+        yield f"May be in {counted(exports, 'unencrypted export')}, which no erasure reaches."

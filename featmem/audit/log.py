@@ -69,7 +69,7 @@ class LogFilter:
     def passes(self, entry: LogEntry) -> bool:
         # "key" stands for "key add" and "key remove" too, and "read" for every kind of read.
         actions = (entry.action, entry.action.partition(" ")[0], *["read"] * entry.is_read)
-        if entry.action == "receive" and entry.counts.get("erasures"):
+        if entry.action in ("receive", "restore") and entry.counts.get("erasures"):
             actions += ("erase",)
         return (
             (self.since or entry.time) <= entry.time <= (self.until or entry.time)

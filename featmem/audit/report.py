@@ -22,7 +22,10 @@ from featmem.version import VERSION
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 _SHOWS_PICTURES = "This copy shows pictures of patients. Handle it as you would their images."
-_SHOWS_NONE = "This report holds no patient identifier and no picture."
+_SHOWS_NONE = (
+    "This report holds no patient identifier and no picture. It names the key holders, and a rare "
+    "class could point to a patient."
+)
 
 
 @dataclass(frozen=True, repr=False)
@@ -112,6 +115,15 @@ def _attacks(risks: Risks) -> str:
 def _notices(contents: Contents, found: Findings, peers: list[sharing.Peer]) -> list[str]:
     notices = [_SHOWS_PICTURES] if found.pairs else []
     notices += [*found.warnings, *sharing.all_warnings(contents, peers)]
+    if exports := [entry for entry in found.entries if entry.action == "export"]:
+        notices.append(
+            f"The log lists {counted(len(exports), 'export')} of features, the last on "
+            f"{exports[-1].time[:10]}. An export is not encrypted, and no erasure reaches it."
+        )
+    if any(entry.action == "restore" for entry in found.entries):
+        notices.append(
+            "The memory was restored from a backup. The log lacks what was done between the two."
+        )
     if contents.snapshot.base.head.is_backup:
         notices.append("This is a backup. The live memory may have changed since.")
     if contents.about.recipe.is_map:

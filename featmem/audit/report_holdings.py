@@ -32,11 +32,29 @@ def inventory(contents: Contents) -> Html:
         "Feature destroyed (--keep)": states[State.DROPPED],
         "Erased": states[State.ERASED],
         "Stored on": " to ".join(days) or NOTHING,
-        "Each record holds": "a feature, labels, site, episode, split, and keyed digests of the "
-        "patient id, the file and the keys by which a label sheet may name it",
+        "Each record holds": "a feature, labels, site, episode, split and time of storing; the "
+        "patient id's issuer; and keyed digests of that id, the file, the picture and the names "
+        "by which a label sheet may refer to it, such as an accession number",
         "No record holds": "a picture, or a patient's name, id, file path or examination date",
+        "Derived from records": f"{counted(len(contents.models.numbers()), 'model version')} and "
+        f"{counted(len(contents.statistics.shards()), 'shard')} of class statistics",
     }
-    return join(facts(overview), _classes(contents), _sites(contents))
+    return join(
+        tag(
+            "p",
+            "A record stands for one image. Its feature is a list of numbers that a fixed network, "
+            "the backbone, computed from it. Records are pseudonymised health data, stored "
+            "encrypted: a key holder who has a patient's id or image can find their records.",
+        ),
+        facts(overview),
+        _classes(contents),
+        _sites(contents),
+        remark(
+            "Models learn from training records and are scored on test records. An episode is the "
+            "records that one update took in. Where --keep destroyed a feature, the rest of the "
+            "record stays, but the class table leaves it out."
+        ),
+    )
 
 
 def _classes(contents: Contents) -> Html | None:
@@ -133,7 +151,10 @@ def holders(contents: Contents, entries: list[LogEntry]) -> Html:
     header = ["Holder", "Fingerprint", "Access", "Commits", "Reads", "Last active (UTC)"]
     return join(
         table(header, rows, "twwnnw"),
-        remark("Every holder can read every feature. A removed one keeps what they had copied."),
+        remark(
+            "Every holder can read and erase every record, and add or remove holders. A removed "
+            "one keeps what they had copied."
+        ),
     )
 
 
@@ -177,8 +198,10 @@ def erasures(contents: Contents) -> Html:
         cut_short(len(receipts), "newest", "featmem audit log --action erase"),
         remark(
             "An erasure blanks the records, deletes every model and statistic that they shaped, "
-            "and replaces the keys. Blocked images are refused if they come again. A backup from "
-            "before an erasure still holds the records until it is brought up to date."
+            "and replaces the memory's encryption key. Blocked means that keyed digests or a "
+            "peer's record ids were kept, so that the same data is refused until a holder admits "
+            "it again. An erasure does not reach the original images or exports, nor a backup "
+            "until that is brought up to date."
         ),
     )
 
@@ -203,6 +226,8 @@ def log(entries: list[LogEntry]) -> Html:
         table(["Commit", "Time (UTC)", "Holder", "Action", "Details"], rows, "nwtwt"),
         cut_short(len(entries), "newest", "featmem audit log", _LISTED_ENTRIES),
         remark(
-            "Reads are noted by featmem itself, so a holder who runs other software leaves no note."
+            "Ids are record numbers. Except for an erasure, a range may span records that were not "
+            "touched. Times come from each holder's own clock. Reads are noted by featmem itself, "
+            "so a holder who runs other software leaves no note."
         ),
     )

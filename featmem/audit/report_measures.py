@@ -21,17 +21,18 @@ def leakage(risks: Risks, pairs: Pairs) -> Html:
     return join(
         tag(
             "p",
-            "Features are pseudonymised health data. These attacks were run as someone who holds a "
-            "key. They are simple, so each result is a lower bound: a low one proves no safety.",
+            "How far can someone who holds a key trace features back to a patient? These attacks "
+            "are simple, so each result is a lower bound. A low or missing figure does not show "
+            "that the features are safe: they remain pseudonymised health data.",
         ),
         _risk(
-            "Linking a patient's records",
+            "Linkage: finding a patient's other records",
             (risks.linkage_top1, risks.linkage_chance),
             risks.linkage_meaning,
-            f"The strongest of three cosines: {methods}.",
+            f"The best of three ways to compare features by their cosine: {methods}.",
         ),
         _risk(
-            "Rebuilding the picture",
+            "Reconstruction: rebuilding the picture",
             (risks.reconstruction_match, risks.reconstruction_chance),
             risks.reconstruction_meaning,
             f"Structural similarity (SSIM) {decimal(risks.reconstruction_ssim, 2)}; the mean "
@@ -39,7 +40,7 @@ def leakage(risks: Risks, pairs: Pairs) -> Html:
         ),
         _reconstructions(pairs) if pairs else None,
         _risk(
-            "Telling whom the model learned from",
+            "Membership inference: telling whom the model learned from",
             (risks.membership_auroc, 0.5),
             risks.membership_meaning,
             f"An AUROC over {risks.membership_members:,} learned and {risks.membership_others:,} "
@@ -99,8 +100,10 @@ def models(contents: Contents) -> Html:
         cut_short(len(versions), "newest", "featmem status"),
         waiting,
         remark(
-            "Each version is scored on the test records of its time. Forgetting is how far the "
-            "recall of earlier classes lies below its earlier best; it is negative if they gained."
+            "Each version is scored on the test records of its time. Recall is the share of a "
+            "class that is recognised, and balanced accuracy its mean over the classes. An AUROC "
+            "of 0.5 is guessing, and 1 is perfect. Forgetting is how far the recall of earlier "
+            "classes lies below its earlier best; it is negative if they gained."
         ),
         charts.lines(list(scored), series, "Scores by model version") if len(scored) > 2 else None,
         _recalls(scored) if scored else None,

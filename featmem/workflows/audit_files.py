@@ -12,7 +12,7 @@ _HEAD_BYTES = 4096
 
 
 def output_path(memory: Memory, out: PathLike, inputs: Iterable[Path | None] = ()) -> Path:
-    path = Path(out)
+    path = Path(out).expanduser()
     with disk.explained(f"write {path}"):
         check_output(path, [*inputs, vault_of(memory).identity.path])
         if path.is_file() and _is_binary(path):

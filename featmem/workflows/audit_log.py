@@ -41,5 +41,5 @@ def audit_log(
 
 def audit_check_log(file: PathLike, *, memory_id: str, checkpoint: str | None = None) -> LogCheck:
     """Check an exported log, with no memory and no key. A failure is in the result, not raised."""
-    with disk.explained(f"read {file}"), Path(file).open("rb") as lines:
+    with disk.explained(f"read {file}"), Path(file).expanduser().open("rb") as lines:
         return log_export.check_export(lines, memory_id, checkpoint)

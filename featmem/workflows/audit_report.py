@@ -11,6 +11,7 @@ from featmem.audit.verify import Verification, verify
 from featmem.errors import UsageError
 from featmem.memory.contents import Contents
 from featmem.memory.memory import Memory, PathLike, note_read, vault_of, viewing
+from featmem.vault.disk import explained
 from featmem.vault.holders import fingerprint
 from featmem.workflows.audit_files import output_path, save
 from featmem.workflows.audit_images import Inquiry
@@ -49,7 +50,8 @@ def audit_report(
     path = output_path(memory, out, [Path(source.name) for source in inquiry.sources])
     with viewing(memory) as contents:
         progress("Checking every byte", 0)
-        verification = verify(contents)
+        with explained(f"read {memory.path}"):
+            verification = verify(contents)
         root, author = contents.snapshot.root, fingerprint(vault_of(memory).keys.public)
         # A damaged memory may have lost its holders' names.
         name = log.holder_names(contents)[author] if verification.ok else f"holder {author}"
@@ -75,6 +77,8 @@ def _find(
     commits = list(contents.snapshot.entries())
     entries = log.readable(commits, log.waiting_reads(contents), log.holder_names(contents))
     warnings = [*log.lost_read_warnings(contents, commits), *leakage.warnings]
+    if leakage.failed:
+        warnings.append(f"Given images that could not be read: {leakage.failed:,}.")
     return leakage, Findings(
         verification, entries, leakage, pairs if shown else [], sample, points, warnings
     )

@@ -40,7 +40,7 @@ def audit_trace(
         raise UsageError("Give exactly one of --patient, --file, --record and --model.")
     if issuer is not None and patient is None:
         raise UsageError("--issuer says who issued a patient id. Give it with --patient.")
-    source = None if file is None else Path(file)
+    source = None if file is None else Path(file).expanduser()
     path = None if out is None else output_path(memory, out, [source])
     with viewing(memory) as contents:
         lineage = Lineage(contents)

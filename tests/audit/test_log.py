@@ -243,3 +243,20 @@ def test_an_output_never_replaces_the_file_of_a_secret(learned, tmp_path, cli, c
         in cli("audit", *command.split(), "secret", "--out", "secret", code=2).err
     )
     assert (tmp_path / "secret").read_text() == "p0"
+
+
+def test_an_erasure_that_a_restore_applied_again_is_still_listed(memory, tmp_path):
+    memory.write(blobs(["cat"], 3)[0], patients=["ann", "bob", "cy"])
+    featmem.backup(memory, tmp_path / "backup")
+    memory.erase(patient="bob")
+    featmem.restore(tmp_path / "backup", memory.path)
+    (entry,) = featmem.audit_log(featmem.open(memory.path), action="erase").entries
+    assert (entry.action, entry.records) == ("restore", [[2, 2]])
+
+
+def test_an_export_is_written_and_found_in_the_users_folder(memory, tmp_path, monkeypatch):
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path))
+    featmem.audit_log(memory, out="~/log.jsonl")
+    assert (tmp_path / "log.jsonl").is_file()
+    assert featmem.audit_check_log("~/log.jsonl", memory_id=memory.id).ok

@@ -1,4 +1,5 @@
 import csv
+import errno
 from html.parser import HTMLParser
 
 import numpy as np
@@ -9,7 +10,7 @@ from featmem.audit import drift, markup, reconstruction
 from featmem.memory.memory import changing, viewing
 from featmem.vault.holders import PrivateKeys
 from featmem.vault.log import Event
-from featmem.vault.objects import file_of
+from featmem.vault.objects import Objects, file_of
 from tests.support import bare_memory, blobs, write_pictures
 
 
@@ -116,6 +117,7 @@ def test_no_identifier_is_shown_and_pictures_only_on_request(imaging, tmp_path, 
     featmem.ingest(imaging, images, patient_from=r"p(\d+)_")
     page = page_of(imaging, tmp_path, images=images)
     assert any("rebuilds" in text for text in page.texts)
+    assert "could not be read: 1." in page.after("Note.")[0]
     assert "img" not in page.tags
     pseudonyms = next(imaging.read()).patients.tolist()
     secrets = ["MRN-export", "p9876", *(f"{p:{base}}" for p in pseudonyms for base in "dx,")]
@@ -137,6 +139,25 @@ def test_a_damaged_memory_gets_a_report_of_its_damage(memory, tmp_path, cli):
     page = Page(tmp_path / "report.html")
     assert "The memory is damaged." in page.texts
     assert page.after(lost, 3)[1:] == ["features", "1-3"]
+
+
+def test_a_missing_permission_is_explained(memory, tmp_path, monkeypatch):
+    def refuse(*_):
+        raise PermissionError(errno.EACCES, "Permission denied")
+
+    monkeypatch.setattr(Objects, "ciphertext", refuse)
+    with pytest.raises(featmem.StorageError, match="Permission denied"):
+        page_of(memory, tmp_path)
+
+
+def test_the_report_tells_of_exports_and_of_a_gap_in_the_log(memory, tmp_path):
+    memory.write(blobs(["cat"], 3)[0], patients=["ann", "bob", "cy"])
+    featmem.backup(memory, tmp_path / "backup")
+    assert "Note." not in page_of(memory, tmp_path).texts
+    featmem.export(memory, tmp_path / "features.h5")
+    assert "1 export of features" in page_of(memory, tmp_path).after("Note.")[0]
+    featmem.restore(tmp_path / "backup", memory.path)
+    assert "restored from a backup" in page_of(featmem.open(memory.path), tmp_path).source
 
 
 def test_names_stay_text_in_the_report_in_csv_and_in_the_terminal(tmp_path, cli):

@@ -154,6 +154,20 @@ def test_an_access_request_says_if_pictures_can_be_rebuilt(learned, tmp_path):
     assert "can be rebuilt" in featmem.audit_trace(maps, patient="p0").summary
 
 
+def test_an_access_request_tells_of_exports_that_may_hold_the_patient(learned, tmp_path):
+    featmem.export(learned, tmp_path / "features.h5")
+    learned.write(blobs(["cat"], 1, seed=2)[0], patients=["later"])
+    assert "1 unencrypted export" in featmem.audit_trace(learned, patient="p0").summary
+    assert "export" not in featmem.audit_trace(learned, patient="later").summary
+
+
+@pytest.mark.parametrize("block", [True, False])
+def test_an_erased_record_says_if_digests_were_kept(memory, block):
+    memory.write(blobs(["cat"], 1)[0], patients=["ann"])
+    memory.erase(patient="ann", block=block)
+    assert ("block list" in featmem.audit_trace(memory, record=1).summary) == block
+
+
 def test_a_trace_opens_no_feature_and_no_weights(learned, monkeypatch):
     """They are nearly all of a large memory."""
     opened, get = [], Snapshot.get
