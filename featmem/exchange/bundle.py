@@ -6,6 +6,7 @@ nothing is decrypted before the sender's signature covers it.
 
 import json
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -15,6 +16,7 @@ from cryptography.exceptions import InvalidTag
 
 from featmem.errors import DamagedError, InputError
 from featmem.exchange.card import site_fingerprint
+from featmem.vault.compatibility import FORMAT, NewerFormatError
 from featmem.vault.disk import explained
 from featmem.vault.holders import PrivateKeys, is_signed
 from featmem.vault.keyring import unwrap_key, wrap_key
@@ -23,6 +25,8 @@ from featmem.vault.sealing import Json, canonical, new_key, seal_in_parts, sha25
 ENVELOPE_BYTES = 1024
 MAX_PART_BYTES = 2**30
 _MAGIC = b"featmem bundle\n"
+_LATER_MAGIC = re.compile(rb"featmem bundle [0-9]+\n")
+"""Leaves a later format free to change the envelope's size and signature."""
 
 
 def _padded(envelope: Json) -> bytes:
@@ -53,7 +57,7 @@ class BundleWriter:
 
     def sign(self, keys: PrivateKeys, recipient: str) -> None:
         slot = wrap_key(self._key, recipient, _slot_kind(keys.public, recipient))
-        fields = {"format": 1, "to": recipient, "slot": slot, "index": self._index}
+        fields = {"format": FORMAT, "to": recipient, "slot": slot, "index": self._index}
         self._file.seek(0)
         self._file.write(_padded(keys.sign("bundle", fields)))
         self._sync()
@@ -75,8 +79,8 @@ class BundleReader:
         self.path = path
         self._file = file
         self._envelope = self._read_envelope()
-        if self._envelope.get("format") != 1:
-            raise InputError(f"The bundle {path} has a format unknown here. Upgrade featmem.")
+        if self._envelope.get("format") != FORMAT:
+            raise self._newer()
         self.sender: str = self._envelope["signer"]
         with self.parsing():
             self.recipient = str(self._envelope["to"])
@@ -89,8 +93,8 @@ class BundleReader:
             _, start, size = self._envelope["index"]
             if missing := start + size - self._file.seek(0, os.SEEK_END):
                 raise self.damaged("is cut short" if missing > 0 else "was altered")
-            key = unwrap_key(self._envelope["slot"], keys, _slot_kind(self.sender, keys.public))
-            self._key = key or b""
+            kind = _slot_kind(self.sender, keys.public)
+            self._key = unwrap_key(self._envelope["slot"], keys, kind)
             fields: Json = json.loads(self._read(*self._envelope["index"]))
             self._parts = dict(fields["parts"])
         return fields
@@ -106,6 +110,8 @@ class BundleReader:
         try:
             with explained(f"read {self.path}"):
                 yield
+        except InputError:
+            raise
         except (InvalidTag, AttributeError, LookupError, OverflowError, TypeError, ValueError):
             raise DamagedError(
                 f"The bundle {self.path} is malformed, though it is signed. Nothing was changed. "
@@ -117,6 +123,9 @@ class BundleReader:
             f"The bundle {self.path} {problem}. Nothing was changed. Copy the file again, or ask "
             "its sender for `featmem send --all`."
         )
+
+    def _newer(self) -> NewerFormatError:
+        return NewerFormatError(f"The bundle {self.path} has a format unknown here")
 
     def _read(self, name: str, start: int, size: int) -> bytes:
         if not (start >= ENVELOPE_BYTES and 0 < size <= MAX_PART_BYTES):
@@ -135,6 +144,8 @@ class BundleReader:
             signer = envelope.get("signer", "")
             if _padded(envelope) == data and is_signed("bundle", envelope, [signer]):
                 return envelope
+        if _LATER_MAGIC.match(data):
+            raise self._newer()
         if len(data) < ENVELOPE_BYTES and _MAGIC.startswith(data[: len(_MAGIC)]):
             raise self.damaged("is cut short")
         if data == bytes(ENVELOPE_BYTES):

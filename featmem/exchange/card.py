@@ -8,6 +8,7 @@ from pathlib import Path
 from featmem.errors import DamagedError, InputError
 from featmem.memory.contents import About, Contents
 from featmem.recipe import Recipe, foreign_recipe
+from featmem.vault.compatibility import FORMAT
 from featmem.vault.disk import explained
 from featmem.vault.holders import PrivateKeys, is_signed, parse_public
 from featmem.vault.sealing import Json, canonical, context, sha256
@@ -45,14 +46,14 @@ def site_fingerprint(public: str) -> str:
 
 
 def encode_card(about: About, keys: PrivateKeys) -> bytes:
-    signed = keys.sign("card", {"featmem": "card", "format": 1, **asdict(about)})
+    signed = keys.sign("card", {"featmem": "card", "format": FORMAT, **asdict(about)})
     return json.dumps(json.loads(canonical(signed)), indent=2).encode() + b"\n"
 
 
 def read_card(path: Path) -> Card:
     """The card in a file. Its signature shows that it is whole, not whose it is."""
     fields = _fields(path)
-    if fields.get("format") != 1:
+    if fields.get("format") != FORMAT:
         raise InputError(f"The card {path} has a format that is unknown here. Upgrade featmem.")
     if not is_signed("card", fields, [fields.get("signer", "")]):
         raise DamagedError(f"The card {path} was altered. Ask its site for a new one.")

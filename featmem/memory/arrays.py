@@ -47,7 +47,7 @@ class Array:
             "shape": [0, *row_shape],
             "data_type": np.dtype(dtype).name,
             "chunk_grid": grid,
-            "chunk_key_encoding": {"name": "default"},
+            "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
             "fill_value": 0,
             "codecs": [{"name": "bytes", "configuration": {"endian": "little"}}],
         }

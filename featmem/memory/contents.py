@@ -18,6 +18,7 @@ from featmem.memory.peers import Peers
 from featmem.memory.pseudonyms import Pseudonyms
 from featmem.memory.records import TRAIN, Records
 from featmem.recipe import Recipe
+from featmem.vault.compatibility import from_stored
 from featmem.vault.log import Event
 from featmem.vault.sealing import Json, canonical
 from featmem.vault.snapshot import Snapshot
@@ -72,15 +73,15 @@ class Contents:
 
     @cached_property
     def learning(self) -> Learning:
-        return Learning(**self._json("learning"))
+        return from_stored(Learning, self._json("learning"))
 
     @cached_property
     def counters(self) -> Counters:
-        return Counters(**self._json(COUNTERS_KEY))
+        return from_stored(Counters, self._json(COUNTERS_KEY))
 
     @cached_property
     def erasures(self) -> Erasures:
-        return Erasures(**self._json(ERASURES_KEY))
+        return from_stored(Erasures, self._json(ERASURES_KEY))
 
     @cached_property
     def peers(self) -> Peers:

@@ -11,6 +11,7 @@ from featmem.memory.models import Shard
 from featmem.memory.peers import Account
 from featmem.memory.records import TEST, State
 from featmem.memory.selection import Selection, content_digests
+from featmem.vault.compatibility import FORMAT
 from featmem.vault.holders import everyone, is_chain_of, is_signed
 from featmem.vault.log import Event, now
 from featmem.vault.sealing import Json
@@ -126,7 +127,7 @@ def _remove_and_sign(
     }
     erasure = changes.writer.signer.sign("erasure", fields)
     changes.erasures.receipts.append(erasure)
-    return {"erasure": erasure, "holder_lists": changes.writer.holder_lists}
+    return {"format": FORMAT, "erasure": erasure, "holder_lists": changes.writer.holder_lists}
 
 
 def erase_again(changes: Changes, erasures: list[Json], *, blocking: list[Json]) -> int:

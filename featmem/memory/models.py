@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, field
 from featmem.errors import InputError
 from featmem.memory import id_sets
 from featmem.memory.id_sets import Ids
+from featmem.vault.compatibility import from_stored
 from featmem.vault.sealing import Json, canonical, sha256
 from featmem.vault.snapshot import Snapshot
 from featmem.vault.transaction import Transaction
@@ -61,7 +62,7 @@ class Models:
         return self.version(numbers[-1]) if numbers else None
 
     def version(self, number: int) -> Version:
-        return Version(**json.loads(self._source.get(_model_key(number, "version"))))
+        return from_stored(Version, json.loads(self._source.get(_model_key(number, "version"))))
 
     def choose(self, number: int | None) -> Version:
         """The version that a user asked for, or the newest."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from featmem.memory import id_sets
 from featmem.memory.id_sets import Ids
+from featmem.vault.compatibility import from_stored
 from featmem.vault.sealing import Json, canonical
 from featmem.vault.snapshot import Snapshot
 from featmem.vault.transaction import Transaction
@@ -50,7 +51,7 @@ class Peers:
     def __init__(self, source: Snapshot) -> None:
         self._source = source
         listed = json.loads(source.get(_LIST_KEY)) if _LIST_KEY in source else []
-        self.accounts = [Account(**fields) for fields in listed]
+        self.accounts = [from_stored(Account, fields) for fields in listed]
         self.witnessed: Json = json.loads(source.get(PEERS_KEY)) if PEERS_KEY in source else {}
         """By fingerprint, `trusted` and `bundles`: what a restore must not forget of a peer."""
 

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from featmem.errors import DamagedError, FeatmemError, InputError, WrongKeyError
 from featmem.vault import disk, sweep
+from featmem.vault.compatibility import NewerFormatError
 from featmem.vault.damage import DamagedFileError
-from featmem.vault.head import UNFINISHED, Head
+from featmem.vault.head import UNFINISHED, Head, NoMemoryError
 from featmem.vault.holders import memory_id
 from featmem.vault.keyring import Keyring
 from featmem.vault.locks import Locks
@@ -60,8 +61,13 @@ def write_backup(vault: Vault, snapshot: Snapshot, folder: Path, keyrings: Path)
 def newest_sighting(live: Vault) -> Sighting | None:
     """The witness, after a last look at the memory that is about to be replaced."""
     if (live.folder / "HEAD").exists():
-        with suppress(FeatmemError), live.snapshot():
-            pass
+        try:
+            with live.snapshot() as snapshot:
+                snapshot.root.check_writable()
+        except NewerFormatError:
+            raise
+        except FeatmemError:
+            pass  # A restore is the remedy for a memory that does not open.
     with disk.explained(f"read the witness in {live.identity.home}"):
         return live.witness.read()
 
@@ -119,7 +125,7 @@ def _check_destination(folder: Path, memory: str, *, backup: bool) -> None:
     try:
         head = Head.load(folder)
         ours = head.memory_id == memory and head.is_backup == backup
-    except (DamagedFileError, InputError):
+    except (DamagedFileError, NoMemoryError):
         interrupted = (folder / UNFINISHED).exists()
         owners = set(_keyring_owners(folder / "keys").values())
         ours = owners <= {memory} and (interrupted or (not backup and bool(owners)))

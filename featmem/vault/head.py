@@ -9,12 +9,12 @@ from cryptography.exceptions import InvalidTag
 
 from featmem.errors import DamagedError, InputError
 from featmem.vault import disk
+from featmem.vault.compatibility import FORMAT, NewerFormatError, check_format, from_stored
 from featmem.vault.damage import DamagedFileError
 from featmem.vault.holders import PrivateKeys, is_chain_of, is_signed
 from featmem.vault.keyring import Keyring
 from featmem.vault.sealing import Json, canonical, seal, sha256, unseal
 
-FORMAT = 1
 KNOWN_FEATURES: frozenset[str] = frozenset()
 UNFINISHED = "UNFINISHED"
 """Marks a folder that awaits its first HEAD, to tell an interrupted start from a lost HEAD."""
@@ -42,6 +42,11 @@ class Root:
     folded: list[str] = field(default_factory=list)
     """The notes in reads/ that the newest entry took in, in case deleting them was interrupted."""
     requires: list[str] = field(default_factory=list)
+    requires_to_write: list[str] = field(default_factory=list)
+    """Features that a reader may ignore, but that a commit, above all an erasure, must keep up."""
+
+    def check_writable(self) -> None:
+        _check_known(self.requires_to_write, "Changing this memory")
 
 
 @dataclass(frozen=True)
@@ -89,18 +94,14 @@ class Head:
         line = data.partition(b"\n")[0]
         try:
             signed = json.loads(line) if data == _with_checksum(line) else {}
-            if signed["format"] != FORMAT:
-                raise InputError(
-                    f"This memory has format {signed['format']}, and this featmem reads "
-                    f"format {FORMAT}. Upgrade featmem."
-                )
-            if "backup" in signed and all(
+            check_format(signed, "This memory")
+            if {"format", "backup"} <= signed.keys() and all(
                 bytes.fromhex(signed[name]) for name in ("memory", "keyring", "root")
             ):
                 return cls(signed)
-        except InputError:
+        except NewerFormatError:
             raise
-        except (KeyError, RecursionError, TypeError, ValueError):
+        except (AttributeError, KeyError, RecursionError, TypeError, ValueError):
             pass
         raise DamagedFileError("HEAD", "was altered")
 
@@ -124,12 +125,8 @@ class Head:
             fields = json.loads(unseal(root_key, "root", bytes.fromhex(self.signed["root"])))
         except InvalidTag:
             raise DamagedFileError("HEAD", "does not open with its keyring") from None
-        if unknown := set(fields["requires"]) - KNOWN_FEATURES:
-            raise InputError(
-                f"This memory needs features unknown here: {', '.join(sorted(unknown))}. "
-                "Upgrade featmem."
-            )
-        return Root(**fields)
+        _check_known(fields["requires"], "This memory")
+        return from_stored(Root, fields)
 
 
 def stored_head(folder: Path) -> bytes | None:
@@ -138,6 +135,11 @@ def stored_head(folder: Path) -> bytes | None:
         return (folder / "HEAD").read_bytes()
     except FileNotFoundError:
         return None
+
+
+def _check_known(features: list[str], what: str) -> None:
+    if unknown := sorted(set(features) - KNOWN_FEATURES):
+        raise NewerFormatError(f"{what} needs features unknown here: {', '.join(unknown)}")
 
 
 def _with_checksum(line: bytes) -> bytes:

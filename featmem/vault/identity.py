@@ -15,6 +15,7 @@ from filelock import FileLock
 
 from featmem.errors import UsageError, WrongKeyError
 from featmem.vault import disk
+from featmem.vault.compatibility import FORMAT, NewerFormatError, check_format
 from featmem.vault.holders import PrivateKeys, parse_public
 from featmem.vault.sealing import Json, canonical, seal, unseal
 
@@ -85,7 +86,7 @@ class Identity:
         if not self.exists():
             keys = PrivateKeys.generate()
             protected = _protect(keys, passphrase, no_passphrase)
-            fields = {"format": 1, "public": keys.public, "memories": [], **protected}
+            fields = {"format": FORMAT, "public": keys.public, "memories": [], **protected}
             with disk.explained(f"write {self.path}"):
                 disk.make_folder(self.home, mode=0o700)
                 with self._lock():
@@ -142,10 +143,13 @@ class Identity:
             data = self.path.read_bytes()
         try:
             fields: Json = json.loads(data)
+            check_format(fields, f"The identity {self.path}")
             parse_public(fields["public"])
             bytes.fromhex(fields["secret"])
             if "argon2id" in fields and isinstance(fields["memories"], list):
                 return fields
+        except NewerFormatError:
+            raise
         except (AttributeError, KeyError, TypeError, ValueError):
             pass
         raise self._damaged()

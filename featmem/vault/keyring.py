@@ -8,8 +8,8 @@ from typing import Self
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives import hpke
 
-from featmem.errors import InputError
 from featmem.vault import disk
+from featmem.vault.compatibility import NewerFormatError
 from featmem.vault.damage import DamagedFileError
 from featmem.vault.holders import PrivateKeys, memory_id, sealing_key
 from featmem.vault.sealing import Json, canonical, context, sha256
@@ -24,10 +24,10 @@ def wrap_key(key: bytes, public: str, kind: str) -> Json:
     return {"suite": _SUITE_NAME, "key": wrapped.hex()}
 
 
-def unwrap_key(slot: Json, keys: PrivateKeys, kind: str) -> bytes | None:
-    """None if the suite is unknown. Raises `InvalidTag`."""
+def unwrap_key(slot: Json, keys: PrivateKeys, kind: str) -> bytes:
+    """Raises `InvalidTag`."""
     if slot["suite"] != _SUITE_NAME:
-        return None
+        raise NewerFormatError("The key is wrapped with a cipher suite unknown here")
     return _SUITE.decrypt(bytes.fromhex(slot["key"]), keys.opening, context(kind))
 
 
@@ -35,11 +35,14 @@ def unwrap_key(slot: Json, keys: PrivateKeys, kind: str) -> bytes | None:
 class Keyring:
     lists: list[Json]
     slots: dict[str, Json]
+    stored: bytes
+    """HEAD names these very bytes, which may hold fields unknown here."""
 
     @classmethod
     def wrap(cls, root_key: bytes, lists: list[Json]) -> Self:
         kind = f"slot/{memory_id(lists)}"
-        return cls(lists, {key: wrap_key(root_key, key, kind) for key in lists[-1]["holders"]})
+        slots = {key: wrap_key(root_key, key, kind) for key in lists[-1]["holders"]}
+        return cls(lists, slots, canonical({"lists": lists, "slots": slots}))
 
     @classmethod
     def load(cls, folder: Path, name: str) -> Self:
@@ -49,8 +52,9 @@ class Keyring:
             raise DamagedFileError(f"keys/{name}", "is missing") from None
         try:
             if sha256(data) == name:
-                return cls(**json.loads(data))
-        except (TypeError, ValueError):
+                fields = json.loads(data)
+                return cls(fields["lists"], fields["slots"], data)
+        except (KeyError, TypeError, ValueError):
             pass
         raise DamagedFileError(f"keys/{name}", "was altered")
 
@@ -60,19 +64,16 @@ class Keyring:
 
     @property
     def name(self) -> str:
-        return sha256(self._encode())
+        return sha256(self.stored)
 
     def save(self, folder: Path) -> None:
         disk.make_folder(folder)
-        disk.replace(folder / self.name, self._encode())
+        disk.replace(folder / self.name, self.stored)
 
     def unwrap(self, keys: PrivateKeys) -> bytes:
         try:
-            if key := unwrap_key(self.slots[keys.public], keys, f"slot/{memory_id(self.lists)}"):
-                return key
+            return unwrap_key(self.slots[keys.public], keys, f"slot/{memory_id(self.lists)}")
+        except NewerFormatError:
+            raise
         except (InvalidTag, KeyError, ValueError):
             raise DamagedFileError(f"keys/{self.name}", "has no sound slot for you") from None
-        raise InputError("Your key slot uses a cipher suite unknown here. Upgrade featmem.")
-
-    def _encode(self) -> bytes:
-        return canonical({"lists": self.lists, "slots": self.slots})

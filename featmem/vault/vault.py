@@ -66,6 +66,7 @@ class Vault:
                     f"{self.folder} is a backup, which is read-only. "
                     "`featmem restore` makes a live memory from it."
                 )
+            newest.root.check_writable()
             with disk.explained(f"write to {self.folder}"):
                 self._finish_clean_up(newest)
             yield newest

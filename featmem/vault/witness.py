@@ -8,6 +8,7 @@ from filelock import FileLock
 
 from featmem.errors import DamagedError
 from featmem.vault import disk
+from featmem.vault.compatibility import FORMAT, NewerFormatError, check_format, from_stored
 from featmem.vault.log import entry_hash
 from featmem.vault.sealing import Json, canonical
 from featmem.vault.snapshot import Snapshot
@@ -80,12 +81,16 @@ class Witness:
 
     def read(self) -> Sighting | None:
         try:
-            seen = Sighting(**json.loads(self._path.read_bytes()))
+            fields = json.loads(self._path.read_bytes())
+            check_format(fields, f"The witness {self._path}")
+            seen = from_stored(Sighting, fields)
             if seen.generation >= 0 and seen.sequence > 0 and len(seen.holder_lists):
                 return seen
         except FileNotFoundError:
             return None
-        except (TypeError, ValueError):
+        except NewerFormatError:
+            raise
+        except (AttributeError, TypeError, ValueError):
             pass
         raise DamagedError(
             f"The witness {self._path} is damaged. If you are sure that the memory is the "
@@ -101,4 +106,5 @@ class Witness:
         with FileLock(self._path.with_suffix(".lock")):
             seen = self.read()
             if seen is None or seen.is_before(snapshot):
-                disk.replace(self._path, canonical(vars(sighting)), mode=0o600)
+                fields = {"format": FORMAT, **vars(sighting)}
+                disk.replace(self._path, canonical(fields), mode=0o600)

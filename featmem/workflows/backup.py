@@ -20,6 +20,7 @@ from featmem.vault.backup import (
     restoring,
     write_backup,
 )
+from featmem.vault.compatibility import NewerFormatError, check_format
 from featmem.vault.damage import DamagedFileError
 from featmem.vault.disk import explained
 from featmem.vault.head import NoMemoryError
@@ -113,6 +114,7 @@ def restore(
     with _reading_backup(folder), source.snapshot() as snapshot:
         if not snapshot.base.head.is_backup:
             raise InputError(f"{folder} is not a backup. Name a folder that `backup` wrote.")
+        snapshot.root.check_writable()
         since = _since_backup(Contents(snapshot), newest_sighting(live), given)
         if not without_erasures:
             _check_complete(Contents(snapshot), since, has_receipts=bool(given))
@@ -165,9 +167,12 @@ def _read_receipt(path: Path, memory_id: str) -> Json:
     try:
         fields = json.loads(data)
         receipt: Json = fields.get("receipt", fields)  # The whole output of `erase --json` will do.
+        check_format(receipt, f"The receipt {path}")
         if erasure.is_receipt_of(memory_id, receipt):
             return receipt
-    except (AttributeError, RecursionError, ValueError):
+    except NewerFormatError:
+        raise
+    except (AttributeError, RecursionError, TypeError, ValueError):
         raise InputError(f"{path} is not a receipt. Give a file that `erase` wrote.") from None
     raise DamagedError(f"The receipt {path} was altered, or is another memory's. Use the original.")
 

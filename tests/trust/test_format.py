@@ -1,13 +1,22 @@
+import dataclasses
 import json
 import re
 import struct
 import zlib
 from pathlib import Path
 
+import pytest
+
 import featmem
 from featmem.imaging.keys import KEY_KINDS
+from featmem.memory.contents import About, Counters, Erasures
 from featmem.memory.memory import vault_of
+from featmem.memory.models import Learning, Version
+from featmem.memory.peers import Account
 from featmem.memory.records import COLUMNS
+from featmem.recipe import Recipe
+from featmem.vault.head import Root
+from featmem.vault.witness import Sighting
 from tests.trust import plain_reader
 from tests.trust.helpers import admit, ids_in, join
 from tests.trust.plain_reader import PlainReader, check_lists, check_signed, id_set
@@ -71,6 +80,31 @@ def test_the_plain_reader_finds_models_log_notes_and_receipts(memory, tmp_path):
     names = {name for fields in described for name in fields}
     names |= {key for key in reader.references if "/" not in key}
     assert [name for name in names if f"`{name}`" not in PAGE] == []
+
+
+STORED_NAMES = {
+    Root: "secret generation sequence entry state log folded requires requires_to_write",
+    Sighting: "generation sequence entry holder_lists mirrored",
+    About: "site multi_label recipe",
+    Recipe: "backbone weights_sha256 tap size shape mean std window preprocessing dtype",
+    Counters: "record model episode erasure",
+    Erasures: "receipts blocked",
+    Learning: "learner keep relabelled relearn",
+    Version: "number parent episode settings classes records commit time revision scores",
+    Account: "number name site public fingerprint mismatch heard removed site_number renames "
+    "bundles_sent erasures_sent generation bundles_received",
+}
+
+
+@pytest.mark.parametrize("stored", STORED_NAMES)
+def test_the_names_of_format_1_stay_and_later_ones_are_optional(stored):
+    """These dataclasses are stored by their fields' names, so a rename would lose users' data."""
+    fields = {field.name: field for field in dataclasses.fields(stored)}
+    assert [name for name in fields if f"`{name}`" not in PAGE] == []
+    for name in STORED_NAMES[stored].split():
+        assert fields.pop(name, None), name
+    for later in fields.values():
+        assert (later.default, later.default_factory) != (dataclasses.MISSING,) * 2, later.name
 
 
 def test_the_page_gives_each_column_with_its_type():

@@ -3,13 +3,11 @@ import random
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
-from dataclasses import replace
 
 import pytest
 
 import featmem
 from featmem.memory.memory import changing, vault_of
-from featmem.vault.head import Head
 from featmem.vault.log import Event
 from featmem.vault.manifest import Manifest
 from featmem.vault.objects import Ref
@@ -186,21 +184,6 @@ def test_a_damaged_witness_says_what_to_do(memory, home):
     witness.unlink()
     assert len(ids_in(memory)) == 12
     assert json.loads(witness.read_bytes()) == fields
-
-
-def test_a_newer_format_or_feature_asks_for_an_upgrade(memory):
-    vault = vault_of(memory)
-    with vault.snapshot() as snapshot:
-        base = snapshot.base
-    root = replace(base.root, requires=["time travel"])
-    heads = {
-        "format 2": Head(base.head.signed | {"format": 2}),
-        "time travel": Head.make(memory.id, base.keyring, root, base.root_key, vault.keys),
-    }
-    for message, head in heads.items():
-        head.save(memory.path)
-        with pytest.raises(featmem.InputError, match=f"{message}.*Upgrade"):
-            featmem.open(memory.path)
 
 
 def test_what_is_not_a_memory(memory, tmp_path):
