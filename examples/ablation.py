@@ -7,12 +7,14 @@ averaged over the steps. Needs featmem[examples].
 """
 
 import new_classes
+import plots
 
 PARTS = ("auxiliary", "old-objective", "distillation", "expansion", "margin", "statistics")
 
 
 def main() -> None:
     options = new_classes.parser(__doc__)
+    plots.add_option(options)
     options.add_argument("--no-statistics", action="store_true", help="replay in none of the runs")
     options.add_argument("--no-bounds", action="store_true")
     arguments = options.parse_args()

@@ -1,11 +1,12 @@
 """What the one writer of `ingest --ray` costs for each record, without Ray and its workers.
 
+    python examples/benchmark_driver.py
+
 Workers' replies for generated radiograph headers are sealed in advance, off the clock. Everything
 that the driver does with them is timed: sealing jobs, opening replies, pseudonyms, duplicates,
 the tally and the commits.
 """
 
-import argparse
 import os
 import resource
 import tempfile
@@ -18,6 +19,7 @@ from typing import Any
 from unittest.mock import patch
 
 import numpy as np
+import scripts
 
 import featmem
 from featmem.imaging.header import Header
@@ -47,7 +49,7 @@ def peak_bytes() -> int:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = scripts.parser(__doc__)
     parser.add_argument("--records", type=int, default=50_000)
     records = parser.parse_args().records
     off_the_clock = 0.0

@@ -7,16 +7,17 @@ It needs torch, torchvision, timm and Triton. It downloads nothing, and featmem 
 installed. The exit code is 1 if a check fails.
 """
 
-import argparse
 import os
 import sys
 import traceback
 from importlib.util import find_spec
 from pathlib import Path
 
+import scripts
+
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser = scripts.parser(__doc__)
     parser.add_argument("--device", default="cuda", help="cuda, cuda:N, or cpu to rehearse")
     parser.add_argument("--repeats", type=int, default=5, help="timed rounds; 0 only checks")
     arguments = parser.parse_args()

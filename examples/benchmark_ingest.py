@@ -7,49 +7,21 @@ ChestX-ray14's, from which the DICOM files are made. They take 5 GB in --scratch
 programs first. Needs featmem[examples,peers].
 """
 
-import argparse
 import json
 import os
 import shutil
-import statistics
-import subprocess
 import sys
-import sysconfig
 import tempfile
-import time
 from collections import defaultdict
-from dataclasses import dataclass
 from pathlib import Path
 
-FEATMEM = Path(sysconfig.get_path("scripts")) / "featmem"
+import scripts
+from scripts import FEATMEM, Run, median_seconds, peak_rss, run
+
 HERE = Path(__file__).parent
 PEERS = ("plain", "openvino", "onnxruntime", "compile")
 BACKBONES = ("resnet18", "dinov2-small")
 BATCH = 32
-
-
-@dataclass(frozen=True)
-class Run:
-    seconds: float
-    peak_bytes: int | None
-    """Of the largest single process. Windows does not report it."""
-    output: str
-
-
-def run(*command: str | Path) -> Run:
-    with tempfile.TemporaryFile() as messages:
-        start, peak = time.perf_counter(), None
-        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=messages) as process:
-            output = process.stdout.read().decode()
-            if sys.platform != "win32":
-                _, status, usage = os.wait4(process.pid, 0)
-                process.returncode = os.waitstatus_to_exitcode(status)
-                peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-        seconds = time.perf_counter() - start
-        if process.returncode:
-            messages.seek(0)
-            sys.exit(f"{command[1]} failed:\n{messages.read().decode(errors='replace')}{output}")
-    return Run(seconds, peak, output)
 
 
 def run_featmem(backbone: str, images: Path, scratch: Path) -> Run:
@@ -79,16 +51,15 @@ def compare(backbone: str, images: Path, scratch: Path, peers: list[str], repeat
             runs[peer].append(run_peer(peer, backbone, images, scratch))
     count = len(list(images.iterdir()))
     print(f"\n{backbone}, {count} files of {images.name}, median of {repeats}")
-    own = statistics.median(run.seconds for run in runs["featmem"])
+    own = median_seconds(runs["featmem"])
     for name, taken in runs.items():
-        seconds = statistics.median(run.seconds for run in taken)
-        peak = max(run.peak_bytes or 0 for run in taken) / 1e9
-        each = " ".join(f"{run.seconds:.1f}" for run in taken)
+        seconds = median_seconds(taken)
+        each = " ".join(f"{one.seconds:.1f}" for one in taken)
         is_checked = name not in ("featmem", "plain") and "plain" in peers
         cosine = f"   lowest cosine {lowest_cosine(name, scratch):.5f}" if is_checked else ""
         print(
             f"  {name:<12} {count / seconds:6.1f} images/s   featmem is {seconds / own:.2f} times "
-            f"that   peak RSS {peak:.2f} GB   seconds: {each}{cosine}",
+            f"that   {peak_rss(taken)}   seconds: {each}{cosine}",
             flush=True,
         )
 
@@ -110,13 +81,14 @@ def lowest_cosine(peer: str, scratch: Path) -> float:
 
     with h5py.File(scratch / f"{peer}.h5") as own, h5py.File(scratch / "plain.h5") as plain:
         left, right = (file["features"][:].astype(np.float64) for file in (own, plain))
-    return (np.vecdot(left, right) / np.sqrt(np.vecdot(left, left) * np.vecdot(right, right))).min()
+    lengths = np.linalg.norm(left, axis=1) * np.linalg.norm(right, axis=1)
+    return float((np.vecdot(left, right) / lengths).min())
 
 
 def main() -> None:
     from ingest_workloads import COUNTS, write_workload
 
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = scripts.parser(__doc__)
     parser.add_argument("tiles", type=Path)
     parser.add_argument("radiographs", type=Path)
     parser.add_argument("--workloads", nargs="+", choices=COUNTS, default=list(COUNTS))

@@ -3,25 +3,24 @@
     python examples/benchmark_memory.py --records 100000 1000000
 
 10^6 records need 8 GB in --scratch for the length of the run. Close other programs first.
-Needs featmem[examples], and Linux for dropping files from the page cache.
+It needs Linux, for dropping files from the page cache.
 """
 
-import argparse
-import multiprocessing
 import os
 import re
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import h5py
 import numpy as np
+import scripts
 
 from featmem.memory.contents import About, Changes
+from featmem.memory.memory import Memory
 from featmem.memory.memory import open as open_memory
 from featmem.recipe import PYTHON_MODULE, Recipe
 from featmem.vault.identity import Identity
@@ -75,7 +74,7 @@ def make_memory(folder: Path) -> None:
         changes.commit(Event("init"))
 
 
-def unlock(folder: Path):
+def unlock(folder: Path) -> Memory:
     return open_memory(folder / "memory", passphrase=PASSPHRASE, home=folder / "home")
 
 
@@ -132,16 +131,11 @@ def erase_featmem(folder: Path, records: int, cost: Cost) -> None:
 Step = Callable[[Path, int, Cost], None]
 
 
-def _measured(step: Step, folder: Path, records: int) -> Cost:
+def measured(step: Step, folder: Path, records: int) -> Cost:
     step(folder, records, cost := Cost())
     peak = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
     cost.peak_megabytes = int(peak[1]) * 1024 / 1e6
     return cost
-
-
-def measure(step: Step, folder: Path, records: int) -> Cost:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(_measured, step, folder, records).result()
 
 
 def drop_from_cache(folder: Path) -> None:
@@ -152,9 +146,9 @@ def drop_from_cache(folder: Path) -> None:
 
 def run(folder: Path, records: int) -> None:
     def row(name: str, target: str, step: Step, plain_step: Step | None = None) -> None:
-        cost, compared = measure(step, folder, records), " | "
+        cost, compared = scripts.apart(measured, step, folder, records), " | "
         if plain_step:
-            plain = measure(plain_step, folder, records)
+            plain = scripts.apart(measured, plain_step, folder, records)
             compared = f"{plain} | {plain.seconds / cost.seconds:.2f}"
         peak = f"{cost.peak_megabytes:.0f}"
         print(f"| {records:,} | {name} | {cost} | {compared} | {target} | {peak} |", flush=True)
@@ -172,7 +166,7 @@ def run(folder: Path, records: int) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Time the memory beside plain h5py.")
+    parser = scripts.parser(__doc__)
     parser.add_argument("--records", type=int, nargs="+", default=[10**5, 10**6])
     parser.add_argument("--scratch", type=Path, default=Path(), help="on the disk to be measured")
     arguments = parser.parse_args()

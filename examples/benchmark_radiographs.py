@@ -5,31 +5,27 @@
 Each file takes 10 MB in --scratch for the length of the run.
 """
 
-import argparse
 import json
 import os
 import tempfile
 from pathlib import Path
 
 import numpy as np
-from benchmark_ingest import FEATMEM, run
-from pydicom import Dataset, FileMetaDataset, uid
+import scripts
+from radiographs import radiograph
+from scripts import FEATMEM, peak_rss, run
 
 ROWS, COLUMNS = 2500, 2000
 
 
 def write_radiograph(path: Path, pixels: np.ndarray, patient: int) -> None:
-    dataset = Dataset()
-    dataset.file_meta = FileMetaDataset()
-    dataset.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
-    dataset.SOPClassUID = uid.DigitalXRayImageStorageForPresentation
-    dataset.Modality, dataset.PatientID = "DX", str(patient)
-    dataset.set_pixel_data(pixels, "MONOCHROME2", 16)
+    dataset = radiograph(pixels, 16)
+    dataset.PatientID = str(patient)
     dataset.save_as(path, enforce_file_format=True)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = scripts.parser(__doc__)
     parser.add_argument("--files", type=int, nargs="+", default=[100, 1000])
     parser.add_argument("--scratch", type=Path, default=Path())
     arguments = parser.parse_args()
@@ -44,10 +40,8 @@ def main() -> None:
             memory, written = Path(scratch, f"memory-{files}"), files
             run(FEATMEM, "init", "--site", "bench", "--no-passphrase", "--memory", memory)
             ingest = run(FEATMEM, "ingest", images, "--memory", memory, "--device", "cpu", "--json")
-            stored, peak = json.loads(ingest.output)["stored"], (ingest.peak_bytes or 0) / 1e9
-            print(
-                f"{stored:>6} stored {ingest.seconds:7.1f} s   peak RSS {peak:.2f} GB", flush=True
-            )
+            stored = json.loads(ingest.output)["stored"]
+            print(f"{stored:>6} stored {ingest.seconds:7.1f} s   {peak_rss([ingest])}", flush=True)
 
 
 if __name__ == "__main__":

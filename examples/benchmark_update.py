@@ -8,22 +8,20 @@ memories are made in DIR, about 4 GB for a million records, or are those that an
 there. Close other programs first.
 """
 
-import argparse
 import os
 import shutil
-import statistics
 import tempfile
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
 from pathlib import Path
 
-from benchmark_ingest import FEATMEM, Run, run
+import numpy as np
+import scripts
+from generated_records import class_centres, write_records
+from scripts import FEATMEM, Run, apart, median_seconds, peak_rss, run
+
+import featmem
 
 LEARNERS = ("transformer", "branch", "ridge")
 CLASSES = 8
-RECORDS_PER_PATIENT = 4
-RECORDS_PER_COMMIT = 4000
 TRAINING_PER_TEST = 10
 MEMORY_PER_NEW_CLASS = 50
 LARGEST_REPEATED = 50_000
@@ -31,38 +29,19 @@ LARGEST_REPEATED = 50_000
 
 def write(folder: Path, classes: range, records: int) -> None:
     """Add this many training records, and a tenth as many test records."""
-    import numpy as np
-
-    import featmem
-
     with featmem.open(folder / "memory", home=folder / "home") as memory:
-        (width,) = memory.recipe.shape
-        centres = 0.05 * np.random.default_rng(0).random((classes.stop, width), np.float32)
+        centres = class_centres(memory, classes.stop, np.random.default_rng(0))
         chance = np.random.default_rng([1, classes.start])
         for split, count in (("train", records), ("test", records // TRAINING_PER_TEST)):
-            for start in range(0, count, RECORDS_PER_COMMIT):
-                patients = np.arange(start, min(start + RECORDS_PER_COMMIT, count))
-                patients //= RECORDS_PER_PATIENT
-                labels = classes.start + patients % len(classes)
-                memory.write(
-                    centres[labels] + chance.random((len(labels), width), np.float32),
-                    labels=[f"class {label}" for label in labels],
-                    patients=[f"{split}-{classes.start}-{patient}" for patient in patients],
-                    split=split,
-                )
+            prefix = f"{split}-{classes.start}"
+            write_records(
+                memory, range(count), classes, centres, chance, prefix=prefix, split=split
+            )
 
 
 def make_memory(folder: Path, records: int, classes: int) -> None:
-    import featmem
-
     featmem.init(folder / "memory", site="Benchmark", home=folder / "home").close()
     write(folder, range(classes), records)
-
-
-def apart(work: Callable[..., None], *arguments: object) -> None:
-    """In a process of its own, because a child's peak RSS starts from its parent's."""
-    with ProcessPoolExecutor(1, get_context("spawn")) as worker:
-        worker.submit(work, *arguments).result()
 
 
 def link_or_copy(source: str, target: str) -> None:
@@ -99,17 +78,14 @@ def benchmark(
     for learner in learners:
         options = ["--learner", learner, *shared]
         pairs = [two_updates(original, records, classes, options) for _ in range(repeats)]
-        for name, runs in zip(
-            ("first episode", "new class"), zip(*pairs, strict=True), strict=True
-        ):
-            seconds = statistics.median(one.seconds for one in runs)
-            peak = max(one.peak_bytes or 0 for one in runs)
-            memory = f"peak RSS {peak / 1e9:.2f} GB" if peak else "peak RSS unknown"
-            print(f"{learner:<12} {name:<14} {seconds:7.1f} s   {memory}", flush=True)
+        first, second = zip(*pairs, strict=True)
+        for name, runs in (("first episode", first), ("new class", second)):
+            cost = f"{median_seconds(runs):7.1f} s   {peak_rss(runs)}"
+            print(f"{learner:<12} {name:<14} {cost}", flush=True)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = scripts.parser(__doc__)
     parser.add_argument("--folder", type=Path, help="keeps the memories for the next run")
     parser.add_argument("--records", type=int, nargs="+", default=[5000, 10**6])
     parser.add_argument("--classes", type=int, default=CLASSES)
@@ -123,11 +99,9 @@ def main() -> None:
     if min(arguments.records) < MEMORY_PER_NEW_CLASS or arguments.repeats < 1:
         parser.error(f"give at least {MEMORY_PER_NEW_CLASS} records, and at least one repeat")
     os.environ["FEATMEM_PASSPHRASE"] = "only generated data"  # Unlocking is part of every command.
-    shared = [
-        "--keep",
-        arguments.keep,
-        *(["--epochs", arguments.epochs] if arguments.epochs else []),
-    ]
+    shared = ["--keep", arguments.keep]
+    if arguments.epochs:
+        shared += ["--epochs", arguments.epochs]
     with tempfile.TemporaryDirectory() as scratch:
         folder = (arguments.folder or Path(scratch)).absolute()
         for records in arguments.records:

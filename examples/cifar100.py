@@ -8,6 +8,7 @@ DATA holds train/<class>/ and test/<class>/. Needs featmem[examples].
 import experiment
 import numpy as np
 import plain_training
+import plots
 from experiment import Records
 
 import featmem
@@ -29,6 +30,7 @@ def told_the_task(memory: featmem.Memory, tasks: list[Records]) -> float:
 
 def main() -> None:
     options = experiment.parser(__doc__)
+    plots.add_option(options)
     options.add_argument("--size", type=int, default=64, help="pixels that the backbone sees")
     arguments = options.parse_args()
     recipe = {"backbone": "resnet18", "size": arguments.size}
@@ -59,7 +61,7 @@ def main() -> None:
     naive = list(plain_training.naive(tasks))
     accuracies = {n: plain_training.accuracy(*a) for n, a in enumerate(naive, 1)}
     report("naive", accuracies, task_aware(*naive[-1], task_of))
-    experiment.plot(arguments.plots / "cifar100.png", "task", "accuracy", curves)
+    plots.draw(arguments.plots / "cifar100.png", "task", "accuracy", curves)
 
 
 if __name__ == "__main__":

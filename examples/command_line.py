@@ -8,7 +8,6 @@ pneumothorax writes the radiographs as DICOM and learns them in four episodes, o
 folds of the patients; its sheet has the columns file, label and patient. DATA is left as it is.
 """
 
-import argparse
 import csv
 import json
 import os
@@ -18,11 +17,13 @@ import statistics
 import tempfile
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from benchmark_ingest import FEATMEM, run
+import scripts
 from PIL import Image
-from pydicom import Dataset, FileMetaDataset, uid
+from radiographs import radiograph
+from scripts import FEATMEM, run
 
 Row = dict[str, str]
 FIRST_CLASSES = 4
@@ -34,20 +35,15 @@ def copy(source: Path, target: Path, row: Row) -> None:
 
 
 def write_dicom(source: Path, target: Path, row: Row) -> None:
-    dataset = Dataset()
-    dataset.file_meta = FileMetaDataset()
-    dataset.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
-    dataset.SOPClassUID = uid.ComputedRadiographyImageStorage
-    dataset.Modality, dataset.PatientID = "CR", row["patient"]
-    pixels = np.asarray(Image.open(source).convert("L")).astype(np.uint16) * 16
-    dataset.set_pixel_data(pixels, "MONOCHROME2", 12)
+    dataset = radiograph(np.asarray(Image.open(source).convert("L")).astype(np.uint16) * 16, 12)
+    dataset.PatientID = row["patient"]
     dataset.WindowCenter, dataset.WindowWidth = 2048, 4096
     dataset.save_as(target, enforce_file_format=True)
 
 
 def learn(
     data: Path, episodes: Iterable[list[Row]], export: Callable[[Path, Path, Row], None]
-) -> dict:
+) -> dict[str, Any]:
     """The final evaluation of a fresh memory that has learned these episodes."""
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["FEATMEM_HOME"] = str(Path(scratch, "home"))
@@ -81,7 +77,7 @@ def pneumothorax(data: Path, rows: list[Row]) -> None:
     lots = {patient: divmod(place, FOLDS) for place, patient in enumerate(patients)}
     aurocs = []
     for fold in range(FOLDS):
-        episodes = [[] for _ in range(EPISODES)]
+        episodes: list[list[Row]] = [[] for _ in range(EPISODES)]
         for row in rows:
             turn, own_fold = lots[row["patient"]]
             episodes[turn % EPISODES].append(
@@ -94,7 +90,7 @@ def pneumothorax(data: Path, rows: list[Row]) -> None:
 
 def main() -> None:
     studies = {"cch5000": cch5000, "pneumothorax": pneumothorax}
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = scripts.parser(__doc__)
     parser.add_argument("study", choices=studies)
     parser.add_argument("data", type=Path, help="the folder that the sheet's files are in")
     parser.add_argument("--sheet", type=Path, required=True)

@@ -1,4 +1,4 @@
-"""What the reproduction scripts share: a pool of features, a run over episodes, and a plot."""
+"""What the reproduction scripts share: a pool of features, and a run over episodes."""
 
 import argparse
 import tempfile
@@ -9,13 +9,11 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+import scripts
 
 import featmem
 
 Options = Mapping[str, Any]
-BOUND_STYLES = {"naive": ":", "cumulative": "--"}
 
 
 @dataclass(frozen=True)
@@ -36,13 +34,13 @@ class Records:
         return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
 
 
-def parser(doc: str) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        description=doc, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+def parser(doc: str | None, *, pooled: bool = True) -> argparse.ArgumentParser:
+    parser = scripts.parser(doc)
     parser.add_argument("data", type=Path, help="the data set's folder")
-    parser.add_argument("--cache", type=Path, default=Path("featmem-pools"), help="for features")
-    parser.add_argument("--plots", type=Path, default=Path(), help="the folder for the plot")
+    if pooled:
+        parser.add_argument(
+            "--cache", type=Path, default=Path("featmem-pools"), help="for features"
+        )
     return parser
 
 
@@ -113,18 +111,3 @@ def report(name: str, **runs: Iterable[float]) -> None:
         spread = f" ±{percent.std(ddof=1):.1f}" if len(percent) > 1 else ""
         cells.append(f"{measure} {percent.mean():.2f}{spread}")
     print(f"{name:<36}", "   ".join(cells), flush=True)
-
-
-def plot(path: Path, x: str, y: str, curves: Mapping[str, Mapping[int, float]]) -> None:
-    figure = Figure(figsize=(6, 3.4), layout="constrained")
-    axes = figure.add_subplot(title=path.stem, xlabel=x, ylabel=f"{y} (%)")
-    for name, curve in curves.items():
-        style = BOUND_STYLES.get(name.split()[0], "-")
-        marker = "." if len(curve) < 10 else None
-        percent = [100 * rate for rate in curve.values()]
-        axes.plot(list(curve), percent, linestyle=style, marker=marker, label=name)
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    axes.grid(alpha=0.3)
-    axes.legend(fontsize="small")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(path, dpi=90)

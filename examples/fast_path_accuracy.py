@@ -25,7 +25,7 @@ def extracted(backbone: object, data: Path, sheet: Path) -> Records:
 
 
 def main() -> None:
-    options = parser(__doc__)
+    options = parser(__doc__, pooled=False)
     options.add_argument("--sheet", type=Path, required=True)
     arguments = options.parse_args()
     # A caller's own module always runs as it is, in float32.

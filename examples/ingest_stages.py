@@ -5,7 +5,6 @@
 `benchmark_ingest.py` runs this on its workloads. It reaches into featmem's internal modules.
 """
 
-import argparse
 import statistics
 import time
 from collections import defaultdict
@@ -15,6 +14,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import scripts
 import torch
 from experiment import fresh_memory
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -87,7 +87,7 @@ def sealing_seconds(name: str) -> float:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = scripts.parser(__doc__)
     parser.add_argument("folders", type=Path, nargs="+")
     parser.add_argument("--backbone", default="resnet18")
     arguments = parser.parse_args()

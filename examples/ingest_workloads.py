@@ -9,8 +9,8 @@ from pathlib import Path
 import imagecodecs
 import numpy as np
 from PIL import Image
-from pydicom import Dataset, FileMetaDataset, uid
-from pydicom.encaps import encapsulate
+from pydicom import Dataset, uid
+from radiographs import radiograph
 
 COUNTS = {"tiles": 2048, "jpeg-1024": 1024, "raw-16": 256, "lossless-16": 256, "j2k-16": 64}
 """For two cores. Scale them up for more, so that each of the plain script's workers has work."""
@@ -51,7 +51,7 @@ def _spread(folder: Path, count: int) -> Iterator[Path]:
 
 def _small(path: Path) -> Dataset:
     pixels = np.asarray(Image.open(path).convert("L").resize((1024, 1024)))
-    return _dicom(pixels, 8, uid.JPEGBaseline8Bit, imagecodecs.jpeg8_encode(pixels, level=90))
+    return radiograph(pixels, 8, uid.JPEGBaseline8Bit, imagecodecs.jpeg8_encode(pixels, level=90))
 
 
 @cache
@@ -66,16 +66,4 @@ def _large(path: Path, syntax: uid.UID) -> Dataset:
         frame = imagecodecs.jpeg2k_encode(pixels, codecformat="J2K", bitspersample=_BITS)
     else:
         frame = None
-    return _dicom(pixels, _BITS, syntax, frame)
-
-
-def _dicom(pixels: np.ndarray, bits: int, syntax: uid.UID, frame: bytes | None) -> Dataset:
-    dataset = Dataset()
-    dataset.file_meta = FileMetaDataset()
-    dataset.SOPClassUID, dataset.Modality = uid.DigitalXRayImageStorageForPresentation, "DX"
-    dataset.set_pixel_data(pixels, "MONOCHROME2", bits)
-    dataset.file_meta.TransferSyntaxUID = syntax
-    if frame is not None:
-        dataset.PixelData = encapsulate([frame])
-        dataset["PixelData"].VR, dataset["PixelData"].is_undefined_length = "OB", True
-    return dataset
+    return radiograph(pixels, _BITS, syntax, frame)

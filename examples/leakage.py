@@ -1,15 +1,15 @@
 """Measure what ResNet-18's features give away of chest radiographs, beside random features.
 
-    python examples/leakage.py DATA [--folder DIR]
+    python examples/leakage.py DATA
 
 DATA holds NIH ChestX-ray14 images (Wang et al., CVPR 2017; NIH Clinical Center) in `images/`,
 under their own names, which start with the patient's eight digits.
 """
 
-import argparse
 import tempfile
 from pathlib import Path
 
+import scripts
 import torch
 from torch import nn
 
@@ -42,7 +42,7 @@ def cell(rate: float | None, pattern: str) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = scripts.parser(__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--folder", type=Path, help="keeps the memories for the next run")
     arguments = parser.parse_args()

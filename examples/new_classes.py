@@ -16,7 +16,10 @@ from pathlib import Path
 import experiment
 import numpy as np
 import plain_training
+import plots
 from experiment import Options, Records
+
+import featmem
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,7 @@ PROTOCOLS = {
 }
 
 
-def parser(doc: str) -> argparse.ArgumentParser:
+def parser(doc: str | None) -> argparse.ArgumentParser:
     parser = experiment.parser(doc)
     parser.add_argument("--set", choices=PROTOCOLS, default="cch5000")
     parser.add_argument("--sheet", type=Path, required=True, help="labels and splits")
@@ -108,7 +111,7 @@ class Experiment:
         self._report("naive", [[plain_training.accuracy(*a) for a in steps] for steps in answers])
 
     def plot(self, path: Path) -> None:
-        experiment.plot(path, "classes seen", "accuracy", self.curves)
+        plots.draw(path, "classes seen", "accuracy", self.curves)
 
     def _report(self, name: str, accuracies: list[list[float]], **more: list[float]) -> None:
         table = np.array(accuracies)
@@ -116,7 +119,7 @@ class Experiment:
         self.curves[name] = dict(zip(self.seen, table.mean(axis=0), strict=True))
 
 
-def recall(scores, classes: list[str]) -> float:
+def recall(scores: featmem.Scores, classes: list[str]) -> float:
     """The accuracy on the test records of these classes."""
     counts = [scores.class_records[name] for name in classes]
     return float(np.average([scores.recall[name] or 0 for name in classes], weights=counts))
@@ -124,6 +127,7 @@ def recall(scores, classes: list[str]) -> float:
 
 def main() -> None:
     options = parser(__doc__)
+    plots.add_option(options)
     options.add_argument(
         "--runs",
         nargs="+",

@@ -6,13 +6,13 @@
 `torch.compile` needs a C++ compiler, and ignores the exported model.
 """
 
-import argparse
 import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+import scripts
 import torch
 from plain_script import BATCH, MODELS, extract
 from torch import Tensor
@@ -53,7 +53,7 @@ RUNTIMES = {"openvino": on_openvino, "onnxruntime": on_onnxruntime, "compile": o
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = scripts.parser(__doc__)
     parser.add_argument("runtime", choices=["export", *RUNTIMES])
     parser.add_argument("model", type=Path)
     parser.add_argument("images", type=Path, nargs="?")

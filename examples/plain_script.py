@@ -5,7 +5,6 @@
 The output is not encrypted, and holds the files' paths.
 """
 
-import argparse
 import os
 from collections.abc import Callable
 from operator import methodcaller
@@ -14,6 +13,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pydicom
+import scripts
 import torch
 from PIL import Image
 from pydicom import uid
@@ -109,7 +109,7 @@ def extract(folder: Path, out: Path, model: Callable[[Tensor], np.ndarray], widt
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Extract features without featmem.")
+    parser = scripts.parser(__doc__)
     parser.add_argument("images", type=Path)
     parser.add_argument("out", type=Path)
     parser.add_argument("--backbone", choices=MODELS, default="resnet18")

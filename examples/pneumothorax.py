@@ -11,6 +11,7 @@ from pathlib import Path
 import experiment
 import numpy as np
 import plain_training
+import plots
 from experiment import Options, Records
 
 FOLDS = 5
@@ -58,6 +59,7 @@ def study(recipe: Options, folds: list[list[Records]], keeps: list[str]) -> dict
 
 def main() -> None:
     options = experiment.parser(__doc__)
+    plots.add_option(options)
     options.add_argument("--sheet", type=Path, required=True)
     options.add_argument("--taps", nargs="+", default=["stats", "pooled", "layer3"])
     options.add_argument("--keep", nargs="+", default=["all", "25%"])
@@ -68,7 +70,7 @@ def main() -> None:
         records = experiment.pool(arguments.cache, "chest-xray", recipe, [ingest])
         folds = [batches(records, fold) for fold in range(FOLDS)]
         curves = study(recipe, folds, arguments.keep)
-        experiment.plot(arguments.plots / f"pneumothorax-{tap}.png", "batch", "AUROC", curves)
+        plots.draw(arguments.plots / f"pneumothorax-{tap}.png", "batch", "AUROC", curves)
 
 
 if __name__ == "__main__":

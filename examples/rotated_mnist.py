@@ -13,6 +13,7 @@ from pathlib import Path
 import experiment
 import numpy as np
 import plain_training
+import plots
 import torch
 from experiment import Options, Records
 from PIL import Image
@@ -149,11 +150,12 @@ def compare(
     }
     for name, curve in bounds.items():
         experiment.report(name, last=[curve[end]])
-    experiment.plot(path, "episode", "accuracy", curves | bounds)
+    plots.draw(path, "episode", "accuracy", curves | bounds)
 
 
 def main() -> None:
-    options = experiment.parser(__doc__)
+    options = experiment.parser(__doc__, pooled=False)
+    plots.add_option(options)
     parts = ("lifelong", "tables", "multi-task")
     options.add_argument("--part", nargs="+", choices=parts, default=parts)
     options.add_argument("--size", type=int, default=500, help="images an episode (paper: 12,500)")

@@ -6,11 +6,12 @@ The sheet has the columns `file`, `label` and `split`. Each annotated region of 
 one patient. Every site has its own identity, and the cards and bundles are all that they share.
 """
 
-import argparse
 import re
 import tempfile
 from itertools import count, permutations
 from pathlib import Path
+
+import scripts
 
 import featmem
 
@@ -121,9 +122,7 @@ def exchange_and_learn(work: Path, sites: list[featmem.Memory], yardstick: float
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = scripts.parser(__doc__)
     parser.add_argument("data", type=Path, help="the data set's folder")
     parser.add_argument("--sheet", type=Path, required=True, help="labels and splits")
     parser.add_argument("--learn-first", action="store_true", help="own classes, then the others")
