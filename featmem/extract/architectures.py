@@ -1,16 +1,18 @@
 """A description from which a network can be built with no network connection."""
 
 import json
+import sys
 from dataclasses import asdict, dataclass, field
-from functools import partial
 from typing import Any, Literal, Self
 
 import torch
-from torch import nn
+from torch import Tensor, nn
+from torch.nn import functional
 
 from featmem.errors import InputError, UsageError
 from featmem.extract.resnet import ResNet
 from featmem.extract.taps import is_vision_transformer
+from featmem.extract.vit import PatchEmbed, VisionTransformer
 from featmem.extract.weights import Tensors, weights_of
 
 _CLASSIFIERS = ("fc", "head", "classifier")
@@ -19,6 +21,7 @@ _CLASSIFIERS = ("fc", "head", "classifier")
 @dataclass(frozen=True)
 class Architecture:
     family: Literal["resnet", "vit", "timm"]
+    """The first two are featmem's own code."""
     arguments: dict[str, Any] = field(default_factory=dict)
     """Those of the family's constructor, as JSON values."""
     timm_name: str = ""
@@ -30,12 +33,17 @@ class Architecture:
     def from_json(cls, text: str) -> Self:
         return cls(**json.loads(text))
 
-    def load(self, tensors: Tensors, name: str) -> nn.Module:
-        """The network without its classifier, holding exactly these weights, in float32."""
+    def load(self, tensors: Tensors, name: str, *, sealed: bool = False) -> nn.Module:
+        """The network without its classifier, holding exactly these weights, in float32.
+
+        `sealed` tensors are known to be this network's, but may have an older timm's names.
+        """
         # Construction draws random weights, which must not disturb the caller's seed.
         with torch.random.fork_rng(devices=[]):
             network = self._construct(name)
         expected = weights_of(network)
+        if sealed and expected.keys() != tensors.keys():
+            tensors = _renamed_by_timm(tensors, network)
         if problem := _mismatch(expected, tensors, _classifier_prefixes(network)):
             raise InputError(
                 f"These weights are not those of {name}: {problem}. "
@@ -47,22 +55,32 @@ class Architecture:
     def _construct(self, name: str) -> nn.Module:
         if self.family == "resnet":
             return ResNet(**self.arguments)
+        if self.family == "vit":
+            try:
+                return VisionTransformer(**self.arguments)
+            except (ArithmeticError, RuntimeError, TypeError) as error:
+                raise InputError(
+                    f"A size in config.json of {name} is not one whole number. Load the model "
+                    "in Python, and pass the nn.Module as the backbone."
+                ) from error
         import timm  # Slow, so only the backbones that need it pay for it.
 
-        arguments = self.arguments | {"num_classes": 0}
-        if self.family == "vit":
-            arguments["norm_layer"] = partial(nn.LayerNorm, eps=arguments.pop("norm_eps"))
-            construct = partial(timm.models.VisionTransformer, weight_init="skip")
-        elif timm.is_model(self.timm_name):
-            # Unlike create_model, an entry point takes no checkpoint from a hub's configuration.
-            construct = partial(timm.models.model_entrypoint(self.timm_name), pretrained=False)
-        else:
+        if not timm.is_model(current := current_timm_name(self.timm_name)):
             raise InputError(f"{name} needs timm's {self.timm_name}. Install a newer timm.")
+        # Unlike create_model, an entry point takes no checkpoint from a hub's configuration.
+        arguments = self.arguments | {"num_classes": 0, "pretrained": False}
         try:
-            network: nn.Module = construct(**arguments)
+            network: nn.Module = timm.models.model_entrypoint(current)(**arguments)
         except (AssertionError, TypeError, ValueError) as error:
             raise InputError(f"timm cannot build {name} ({error}). Try a newer timm.") from error
         return network
+
+
+def current_timm_name(name: str) -> str:
+    """timm knows no settings under a name that it has replaced, and warns of each use."""
+    import timm
+
+    return str(timm.models.get_deprecated_models().get(name) or name)
 
 
 def fit_to_size(network: Any, size: int) -> None:
@@ -70,13 +88,9 @@ def fit_to_size(network: Any, size: int) -> None:
 
     The result varies in its last bits between CPUs, so it is never what is hashed or sealed.
     """
-    if not is_vision_transformer(network):
+    if not _has_position_grid(network):
         return
-    from timm.layers import PatchEmbed, resample_abs_pos_embed
-
     patches = network.patch_embed
-    if not isinstance(patches, PatchEmbed) or network.pos_embed is None:
-        return
     side, trained_grid = patches.patch_size[0], patches.grid_size
     if size % side and size != patches.img_size[0]:
         raise UsageError(
@@ -84,14 +98,33 @@ def fit_to_size(network: Any, size: int) -> None:
             f"multiple of {side}, such as {max(size // side, 1) * side}."
         )
     patches.set_input_size(img_size=(size, size))
-    positions = resample_abs_pos_embed(
-        network.pos_embed,
-        new_size=patches.grid_size,
-        old_size=trained_grid,
-        num_prefix_tokens=0 if network.no_embed_class else network.num_prefix_tokens,
-        antialias=False,  # As DINOv2 was trained.
-    )
-    network.pos_embed = nn.Parameter(positions, requires_grad=False)
+    if patches.grid_size != trained_grid:
+        prefix = 0 if network.no_embed_class else network.num_prefix_tokens
+        grid = _resampled(network.pos_embed[:, prefix:], trained_grid, patches.grid_size)
+        positions = torch.cat([network.pos_embed[:, :prefix], grid], dim=1)
+        network.pos_embed = nn.Parameter(positions, requires_grad=False)
+
+
+def _has_position_grid(network: Any) -> bool:
+    if not is_vision_transformer(network):
+        return False
+    if isinstance(network.patch_embed, PatchEmbed):
+        return True
+    import timm
+
+    return isinstance(network.patch_embed, timm.layers.PatchEmbed) and network.pos_embed is not None
+
+
+def _resampled(positions: Tensor, old: tuple[int, int], new: tuple[int, int]) -> Tensor:
+    """Bicubic and without antialiasing, as DINOv2 was trained."""
+    maps = positions.reshape(1, *old, -1).permute(0, 3, 1, 2)
+    return functional.interpolate(maps, new, mode="bicubic").permute(0, 2, 3, 1).flatten(1, 2)
+
+
+def _renamed_by_timm(tensors: Tensors, network: nn.Module) -> Tensors:
+    """By convention, each of timm's model files has a function that reads its old checkpoints."""
+    rename = getattr(sys.modules[type(network).__module__], "checkpoint_filter_fn", None)
+    return dict(rename(dict(tensors), network)) if rename else tensors
 
 
 def _classifier_prefixes(network: nn.Module) -> tuple[str, ...]:

@@ -12,12 +12,15 @@ from featmem.errors import DamagedError, FeatmemError, InputError, UsageError
 from featmem.extract.architectures import Architecture, fit_to_size
 from featmem.extract.catalogue import DEFAULT_SIZE, download, look_up
 from featmem.extract.layouts import in_timm_layout
+from featmem.extract.probe import Probe, fixed_image
 from featmem.extract.taps import Tap, find_tap, pool, read_tap
-from featmem.extract.weights import pack, read_weights, unpack, weights_of, weights_sha256
+from featmem.extract.weights import Tensors, pack, read_weights, unpack, weights_of, weights_sha256
 from featmem.recipe import PREPROCESSING_VERSION, PYTHON_MODULE, Recipe
 
 MIN_SIZE = 8
 MAX_SIZE = 2048
+
+_NETWORK_ERRORS = (AssertionError, AttributeError, LookupError, RuntimeError, TypeError, ValueError)
 
 
 @dataclass(frozen=True, repr=False)
@@ -38,12 +41,12 @@ class Backbone:
             raise UsageError(f"The tap {self.tap.name} is a vector. Only a map tap has a tail.")
         tail = _Tail(self.network, self.tap.layers[0])
         # Cutting assumes that layers run in the order of their definition, so check that they do.
-        example = _example(self.recipe)
+        example = fixed_image(self.recipe)
         with torch.no_grad():
             try:
                 expected = pool(self.network(example))
                 whole = torch.allclose(tail(self.reference(example)), expected, 1e-3, 1e-4)
-            except (AssertionError, AttributeError, RuntimeError, TypeError, ValueError):
+            except _NETWORK_ERRORS:
                 whole = False
         if not whole:
             raise InputError(
@@ -83,7 +86,7 @@ def create_backbone(
     if isinstance(backbone, nn.Module):
         if weights is not None:
             raise UsageError("A module brings its own weights. Load them into it, and give none.")
-        name, description = PYTHON_MODULE, PYTHON_MODULE
+        name, description, needs_probe = PYTHON_MODULE, PYTHON_MODULE, False
         tensors, network = weights_of(backbone), _frozen_copy(backbone)
         mean, std = _normalisation(backbone)
         size = size or _own_size(backbone)
@@ -94,13 +97,18 @@ def create_backbone(
                 raise InputError(f"No weights are published for {entry.name}. Give --weights FILE.")
             weights = download(entry.repository, "model.safetensors")
         name, description = entry.name, entry.architecture.to_json()
+        needs_probe = entry.architecture.family == "timm"
         published = in_timm_layout(read_weights(weights), entry.architecture.family)
         network = entry.architecture.load(published, name)
         tensors = weights_of(network)
         mean, std, size = entry.mean, entry.std, size or entry.size
         fit_to_size(network, size)
     recipe = Recipe(name, weights_sha256(tensors), tap, size, (), mean, std, window)
-    return replace(recipe, shape=_feature_shape(recipe, network)), pack(tensors, description)
+    made = _tried(recipe, network)
+    metadata = {"architecture": description}
+    if needs_probe:
+        metadata["probe"] = Probe.of(network, made.tap, recipe).to_json()
+    return made.recipe, pack(tensors, metadata)
 
 
 def adopt_backbone(recipe: Recipe, module: nn.Module | None, weights: Path | None) -> bytes:
@@ -158,30 +166,52 @@ def restore_backbone(recipe: Recipe, weights: bytes, module: nn.Module | None = 
         return _tapped(recipe, _frozen_copy(module))
     if module is not None:
         raise UsageError(f"This memory holds its own backbone, {recipe.backbone}. Pass no module.")
-    tensors, description = unpack(weights)
+    tensors, metadata = unpack(weights)
     if weights_sha256(tensors) != recipe.weights_sha256:
         raise DamagedError("The memory's weights do not match its recipe. Restore a backup.")
-    network = Architecture.from_json(description).load(tensors, recipe.backbone)
+    architecture = Architecture.from_json(metadata["architecture"])
+    if architecture.family == "timm":
+        return _rebuilt_by_timm(recipe, architecture, tensors, Probe.from_json(metadata["probe"]))
+    return _rebuilt(recipe, architecture, tensors)
+
+
+def _rebuilt(recipe: Recipe, architecture: Architecture, tensors: Tensors) -> Backbone:
+    network = architecture.load(tensors, recipe.backbone, sealed=True)
     fit_to_size(network, recipe.size)
     return _tapped(recipe, network)
+
+
+def _rebuilt_by_timm(
+    recipe: Recipe, architecture: Architecture, tensors: Tensors, sealed: Probe
+) -> Backbone:
+    """The backbone, if today's timm computes with it what the timm of its `init` did."""
+    changed = InputError(
+        f"The installed timm does not compute {recipe.backbone} as when this memory was made, so "
+        f"new features would not match the stored ones. Install timm=={sealed.timm}, and if that "
+        f"is not enough, torch=={sealed.torch.partition('+')[0]}."
+    )
+    try:
+        backbone = _rebuilt(recipe, architecture, tensors)
+        today = Probe.of(backbone.network, backbone.tap, recipe)
+    except (FeatmemError, *_NETWORK_ERRORS) as error:
+        raise changed from error
+    if not sealed.agrees_with(today):
+        raise changed
+    return backbone
 
 
 def _tapped(recipe: Recipe, network: nn.Module) -> Backbone:
     own = recipe.backbone == PYTHON_MODULE
     with torch.no_grad():
-        tap = find_tap(network, recipe.tap, _example(recipe), submodules=own)
+        tap = find_tap(network, recipe.tap, fixed_image(recipe), submodules=own)
     return Backbone(recipe, network, tap)
 
 
-def _example(recipe: Recipe) -> Tensor:
-    shape = (1, len(recipe.mean), recipe.size, recipe.size)
-    return torch.rand(shape, generator=torch.Generator().manual_seed(0))
-
-
-def _feature_shape(recipe: Recipe, network: nn.Module) -> tuple[int, ...]:
-    """Run the backbone once, so that what cannot work fails before a memory exists."""
+def _tried(recipe: Recipe, network: nn.Module) -> Backbone:
+    """With its feature's shape. What cannot work fails here, before a memory exists."""
     try:
-        feature = _tapped(recipe, network).reference(_example(recipe))[0]
+        backbone = _tapped(recipe, network)
+        feature = backbone.reference(fixed_image(recipe))[0]
     except FeatmemError:
         raise
     except (AssertionError, RuntimeError, TypeError, ValueError) as error:
@@ -193,7 +223,7 @@ def _feature_shape(recipe: Recipe, network: nn.Module) -> tuple[int, ...]:
         raise UsageError(f"The tap {recipe.tap} gives neither a vector nor a map. Use another.")
     if not feature.isfinite().all():
         raise InputError("These weights give features that are not numbers. Give sound weights.")
-    return tuple(feature.shape)
+    return replace(backbone, recipe=replace(recipe, shape=tuple(feature.shape)))
 
 
 def _frozen_copy(module: nn.Module) -> nn.Module:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from featmem.errors import InputError, UsageError
-from featmem.extract.architectures import Architecture
+from featmem.extract.architectures import Architecture, current_timm_name
 
 DEFAULT_SIZE = 224
 _IMAGENET_MEAN = (0.485, 0.456, 0.406)
@@ -96,6 +96,7 @@ def download(repository: str, filename: str) -> Path:
 def _timm_entry(name: str) -> Entry:
     import timm
 
+    name = current_timm_name(name)
     architecture, _, tag = name.partition(".")
     tagged = timm.list_pretrained()
     if not timm.is_model(architecture) or (tag and name not in tagged):
@@ -120,6 +121,11 @@ def _timm_style_entry(
     repository: str | None,
 ) -> Entry:
     plain = None if arguments else _PLAIN_RESNETS.get(architecture)
+    if "input_size" in settings:
+        # timm would otherwise build for the input of whichever weights are its default that day.
+        fixed = {"fixed_input_size": bool(settings.get("fixed_input_size"))}
+        overlay = {"input_size": list(settings["input_size"]), **fixed}
+        arguments = arguments | {"pretrained_cfg_overlay": overlay}
     return Entry(
         name,
         plain or Architecture("timm", arguments, architecture),
@@ -133,7 +139,7 @@ def _timm_style_entry(
 def _hub_entry(repository: str, weights: Path | None) -> Entry:
     config = _read_config(repository, "config.json", weights)
     if "architecture" in config:
-        arguments, settings = config.get("model_args", {}), config.get("pretrained_cfg", config)
+        arguments, settings = config.get("model_args") or {}, config.get("pretrained_cfg", config)
         return _timm_style_entry(
             repository, config["architecture"], arguments, settings, repository
         )

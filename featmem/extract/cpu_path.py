@@ -72,10 +72,10 @@ def _forward(backbone: Backbone, target: Target) -> _Forward:
     if isinstance(network, ResNet):
         return FusedResNet(network, tap, recipe, target)
     if is_plain_transformer(network):
-        fused = FusedTransformer(network, tap, target, statistics_in_place)
-        if patches := FoldedPatches.of(network.patch_embed, recipe):
-            return lambda pictures: fused.after_patches(patches(pictures))
-        return lambda pictures: fused(normalised(pictures, recipe))
+        patches = FoldedPatches.of(network.patch_embed, recipe)
+        fused = FusedTransformer(network, tap, target, statistics_in_place, embedded=bool(patches))
+        prepare = patches or partial(normalised, recipe=recipe)
+        return lambda pictures: fused(prepare(pictures))
     own, reduced = copy.deepcopy(network), target.dtype != torch.float32
 
     def under_autocast(pictures: Sequence[Picture]) -> Tensor:

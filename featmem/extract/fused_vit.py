@@ -7,15 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from featmem.extract import vit
 from featmem.extract.kernels import Linear, Target
-from featmem.extract.taps import (
-    STATS,
-    Statistics,
-    Tap,
-    is_vision_transformer,
-    statistics,
-    token_statistics,
-)
+from featmem.extract.taps import STATS, Statistics, Tap, is_vision_transformer, token_statistics
 
 _FEW_TOKENS = 600
 """While the scores fit in a CPU's cache, two plain products beat torch's flash attention."""
@@ -23,6 +17,8 @@ _FEW_TOKENS = 600
 
 def is_plain_transformer(network: Any) -> bool:
     """Whether every block is LayerNorm, attention, LayerNorm and a GELU MLP, and no more."""
+    if isinstance(network, vit.VisionTransformer):
+        return True
     if not is_vision_transformer(network):
         return False
     from timm.models.vision_transformer import Block, VisionTransformer
@@ -41,35 +37,43 @@ def is_plain_transformer(network: Any) -> bool:
 
 
 class FusedTransformer:
-    """Normalised images to float32 features. Calls may overlap.
+    """Normalised images, or with `embedded` their patches, to float32 features. Calls may overlap.
 
     The tokens themselves stay in float32: rounding them after every block is what costs accuracy.
     """
 
     def __init__(
-        self, network: Any, tap: Tap, target: Target, statistics: Statistics = statistics
+        self,
+        network: Any,
+        tap: Tap,
+        target: Target,
+        statistics: Statistics,
+        *,
+        embedded: bool = False,
     ) -> None:
         self._tap, self._statistics = tap, statistics
-        without_blocks = {id(network.blocks): nn.Identity()}
-        self._ends = copy.deepcopy(network, without_blocks).to(target.device)
+        done = [network.patch_embed] if embedded else []
+        self._start = _without(network, *done, network.blocks, network.norm).to(target.device)
+        self._end = _without(network, network.patch_embed, network.blocks).to(target.device)
         rows = target.pictures * (network.patch_embed.num_patches + network.num_prefix_tokens)
         self._blocks = [_FusedBlock(block, rows, target) for block in network.blocks]
 
-    def __call__(self, images: Tensor) -> Tensor:
-        return self.after_patches(self._ends.patch_embed(images))
-
-    def after_patches(self, patches: Tensor) -> Tensor:
-        ends = self._ends
-        tokens = ends.norm_pre(ends._pos_embed(patches)).contiguous()
+    def __call__(self, inputs: Tensor) -> Tensor:
+        tokens = self._start.forward_features(inputs).contiguous()
         moments = []
         for depth, block in enumerate(self._blocks):
             block.add_to(tokens)
             if f"blocks.{depth}" in self._tap.layers:
-                moments.append(token_statistics(ends, tokens, self._statistics))
+                moments.append(token_statistics(self._end, tokens, self._statistics))
         if self._tap.name == STATS:
             return torch.cat(moments, dim=1)
-        pooled: Tensor = ends.forward_head(ends.norm(tokens))
+        pooled: Tensor = self._end.forward_head(self._end.norm(tokens))
         return pooled
+
+
+def _without(network: nn.Module, *parts: nn.Module) -> Any:
+    """A copy in which these parts do nothing."""
+    return copy.deepcopy(network, {id(part): nn.Identity() for part in parts})
 
 
 class _FusedBlock:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from featmem.extract.kernels import Linear, Target
+from featmem.extract.vit import PatchEmbed
 from featmem.imaging.picture import Picture
 from featmem.recipe import Recipe
 
@@ -30,13 +31,11 @@ class FoldedPatches:
     @classmethod
     def of(cls, embedding: Any, recipe: Recipe) -> Self | None:
         """None unless the embedding is only a convolution over whole squares of three channels."""
-        from timm.layers import PatchEmbed
-
-        if type(embedding) is not PatchEmbed or not isinstance(embedding.norm, nn.Identity):
+        if not _is_plain(embedding):
             return None
         rows, columns = embedding.patch_size
-        is_plain = embedding.flatten and rows == columns and recipe.size % rows == 0
-        return cls(embedding.proj, recipe) if is_plain and len(recipe.mean) == 3 else None
+        fits = rows == columns and recipe.size % rows == 0 and len(recipe.mean) == 3
+        return cls(embedding.proj, recipe) if fits else None
 
     def __call__(self, pictures: Sequence[Picture]) -> Tensor:
         """(pictures, patches, width)."""
@@ -46,3 +45,15 @@ class FoldedPatches:
         brightness, across = torch.from_numpy(picture.resized(self._size)), self._size // self._side
         squares = brightness.view(across, self._side, across, -1).transpose(1, 2)
         return self._layers[brightness.shape[2]](squares.reshape(across**2, -1))
+
+
+def _is_plain(embedding: Any) -> bool:
+    if isinstance(embedding, PatchEmbed):
+        return True
+    import timm
+
+    return (
+        type(embedding) is timm.layers.PatchEmbed
+        and isinstance(embedding.norm, nn.Identity)
+        and embedding.flatten
+    )

@@ -50,13 +50,13 @@ def weights_sha256(tensors: Mapping[str, Tensor]) -> str:
     return digest.hexdigest()
 
 
-def pack(tensors: Tensors, architecture: str) -> bytes:
+def pack(tensors: Tensors, metadata: dict[str, str]) -> bytes:
     # safetensors refuses tensors that share storage, as tied weights do.
     copies = {name: tensor.clone() for name, tensor in tensors.items()}
-    return safetensors.torch.save(copies, metadata={"architecture": architecture})
+    return safetensors.torch.save(copies, metadata)
 
 
-def unpack(packed: bytes) -> tuple[Tensors, str]:
+def unpack(packed: bytes) -> tuple[Tensors, dict[str, str]]:
     # The library reads metadata only from files, and these bytes must not reach a disk.
     header = json.loads(packed[8 : 8 + int.from_bytes(packed[:8], "little")])
-    return safetensors.torch.load(packed), header["__metadata__"]["architecture"]
+    return safetensors.torch.load(packed), header["__metadata__"]

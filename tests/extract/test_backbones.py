@@ -2,15 +2,22 @@ import json
 import subprocess
 import sys
 from dataclasses import asdict, replace
+from unittest import mock
 
 import huggingface_hub
 import pytest
+import timm
 import torch
 from safetensors.torch import load_file, save_file
 from torch import nn
 
 from featmem.errors import DamagedError, InputError, UsageError
+from featmem.extract.architectures import Architecture, fit_to_size
 from featmem.extract.backbones import restore_backbone
+from featmem.extract.catalogue import look_up
+from featmem.extract.probe import fixed_image
+from featmem.extract.vit import VisionTransformer
+from featmem.extract.weights import pack, unpack, weights_sha256
 from featmem.recipe import PYTHON_MODULE, Recipe
 from tests.extract.helpers import create, restored, small_cnn
 
@@ -114,6 +121,9 @@ def test_a_transformers_vit_loads_from_a_folder(tmp_path):
     larger, _ = create("site/vit", weights, size=96)
     assert larger.weights_sha256 == backbone.recipe.weights_sha256
 
+    (tmp_path / "config.json").write_text(json.dumps(config | {"patch_size": [32, 16]}))
+    with pytest.raises(InputError, match="not one whole number"):
+        create("site/vit", weights)
     (tmp_path / "config.json").write_text('{"model_type": "custom"}')
     with pytest.raises(InputError, match=r"'custom'.*no remote code"):
         create("site/vit", weights)
@@ -152,16 +162,126 @@ def test_files_that_are_not_safetensors_are_refused(tmp_path):
             create("resnet18", path)
 
 
-def test_restoring_a_resnet_imports_no_slow_library(random_timm):
+def test_the_named_backbones_import_no_slow_library(random_timm, tmp_path):
+    dinov2 = VisionTransformer(**look_up("dinov2-small", None).architecture.arguments)
+    save_file(dinov2.state_dict(), weights := tmp_path / "dinov2.safetensors")
     script = (
-        "import sys, pathlib, featmem.extract.extractor\n"
-        "from tests.extract.helpers import restored\n"
-        "restored('resnet18', pathlib.Path(sys.argv[1]))\n"
+        "import sys, pathlib, torch\n"
+        "from featmem.extract.extractor import Extractor\n"
+        "from tests.extract.helpers import pictures, restored\n"
+        "for name, weights in zip(['resnet18', 'dinov2-small'], sys.argv[1:]):\n"
+        "    backbone = restored(name, pathlib.Path(weights), size=28)\n"
+        "    extractor = Extractor(backbone, torch.device('cpu'))\n"
+        "    extractor.features([extractor.prepare(picture) for picture in pictures(2)])\n"
+        "    assert extractor.notice is None\n"
         "sys.exit(bool({'timm', 'torchvision', 'torch._dynamo'} & set(sys.modules)))"
     )
-    command = [sys.executable, "-c", script, random_timm("resnet18")[1]]
+    command = [sys.executable, "-c", script, random_timm("resnet18")[1], weights]
     root = __file__.rpartition("tests")[0]
     assert subprocess.run(command, cwd=root, check=False).returncode == 0
+
+
+@pytest.mark.parametrize("options", [{"init_values": 0.5}, {"qkv_bias": False, "mlp_ratio": 2}])
+def test_the_own_transformer_is_timms_at_another_size(options):
+    shape = {"patch_size": 16, "embed_dim": 24, "depth": 2, "num_heads": 3, **options}
+    torch.manual_seed(0)
+    theirs = timm.models.VisionTransformer(img_size=96, num_classes=0, **shape).eval()
+    for parameter in theirs.requires_grad_(False).parameters():
+        parameter.normal_(0, 0.3)
+    own = Architecture("vit", {"img_size": 96, "norm_eps": 1e-6, **shape})
+    network = own.load(theirs.state_dict(), "small")
+    fit_to_size(network, 64)
+    theirs.patch_embed.set_input_size(img_size=(64, 64))
+    positions = timm.layers.resample_abs_pos_embed(theirs.pos_embed, (4, 4), antialias=False)
+    theirs.pos_embed = nn.Parameter(positions, requires_grad=False)
+    torch.testing.assert_close(network(IMAGES), theirs(IMAGES))
+
+
+def later_timm(monkeypatch, change):
+    """timm's networks come out of their constructors changed."""
+    entrypoint = timm.models.model_entrypoint
+
+    def changed(name):
+        def construct(**arguments):
+            change(network := entrypoint(name)(**arguments))
+            return network
+
+        return construct
+
+    monkeypatch.setattr(timm.models, "model_entrypoint", changed)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda network: setattr(network.stages[1].blocks[0].mlp, "act", nn.Sigmoid()),
+        lambda network: network.feature_info.pop(),
+        lambda network: network.feature_info.append({}),
+        lambda network: network.register_buffer("new", torch.ones(1)),
+        lambda network: int("an argument that has gone"),
+    ],
+    ids=["computation", "stages", "description", "tensors", "constructor"],
+)
+def test_a_timm_that_computes_otherwise_is_refused(random_timm, monkeypatch, tmp_path, change):
+    tensors = load_file(random_timm("test_convnext")[1])
+    # Untrained, LayerScale silences every block.
+    tensors |= {name: torch.ones_like(value) for name, value in tensors.items() if "gamma" in name}
+    save_file(tensors, weights := tmp_path / "trained.safetensors")
+    sealed = create("test_convnext", weights)
+    later_timm(monkeypatch, change)
+    with pytest.raises(InputError, match=f"would not match.*Install timm=={timm.__version__},"):
+        restore_backbone(*sealed)
+
+
+def test_what_timm_has_renamed_is_followed(random_timm, monkeypatch):
+    recipe, sealed = create("test_vit", random_timm("test_vit")[1])
+    expected = restore_backbone(recipe, sealed).reference(IMAGES)
+    tensors, metadata = unpack(sealed)
+    metadata["architecture"] = metadata["architecture"].replace("test_vit", "former_vit")
+    tensors["former_token"] = tensors.pop("cls_token")
+    older = replace(recipe, weights_sha256=weights_sha256(tensors)), pack(tensors, metadata)
+    with pytest.raises(InputError, match="Install timm=="):
+        restore_backbone(*older)
+
+    def rename(tensors, _network):
+        return {name.replace("former_", "cls_"): value for name, value in tensors.items()}
+
+    monkeypatch.setattr(timm.models, "get_deprecated_models", lambda: {"former_vit": "test_vit"})
+    monkeypatch.setattr(timm.models.vision_transformer, "checkpoint_filter_fn", rename)
+    assert torch.equal(restore_backbone(*older).reference(IMAGES), expected)
+
+
+def test_timms_default_input_size_may_change(random_timm, monkeypatch):
+    sealed = create("test_vit", random_timm("test_vit")[1])
+    expected = restore_backbone(*sealed).reference(IMAGES)
+    larger = replace(timm.get_pretrained_cfg("test_vit"), input_size=(3, 320, 320))
+    monkeypatch.setattr("timm.models._builder.get_pretrained_cfg", lambda _: larger)
+    assert timm.create_model("test_vit").patch_embed.img_size == (320, 320)
+    assert torch.equal(restore_backbone(*sealed).reference(IMAGES), expected)
+
+
+def test_the_probes_image_is_frozen():
+    image = fixed_image(Recipe("", "", "stats", 8, (), (0.0,) * 3, (1.0,) * 3))
+    assert image.shape == (1, 3, 8, 8)
+    assert image[0, 2, 7, 5:].tolist() == pytest.approx([-0.368, 0.656, -0.312])
+
+
+def test_a_former_timm_name_has_its_weights_and_normalisation():
+    entry = look_up("vit_base_patch16_224_in21k", None)
+    assert entry.repository == "timm/vit_base_patch16_224.augreg_in21k"
+    assert entry.mean == (0.5, 0.5, 0.5)
+
+
+@pytest.mark.parametrize("arguments", [None, {"pretrained": True}])
+def test_a_timm_repository_sets_its_size_and_loads_nothing_itself(tmp_path, monkeypatch, arguments):
+    network = timm.create_model("test_vit", img_size=96)
+    save_file(network.state_dict(), weights := tmp_path / "model.safetensors")
+    settings = {"input_size": [3, 96, 96], "fixed_input_size": True}
+    config = {"architecture": "test_vit", "model_args": arguments, "pretrained_cfg": settings}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    monkeypatch.setattr("timm.models._builder.load_pretrained", load := mock.Mock())
+    assert restored("site/tuned", weights, size=None).recipe.size == 96
+    load.assert_not_called()
 
 
 def test_a_module_must_come_back_unchanged_and_is_left_alone():
