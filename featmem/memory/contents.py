@@ -23,7 +23,9 @@ from featmem.vault.log import Event
 from featmem.vault.sealing import Json, canonical
 from featmem.vault.snapshot import Snapshot
 from featmem.vault.transaction import Transaction
-from featmem.vault.witness import COUNTERS_KEY, ERASURES_KEY
+from featmem.vault.witness import ERASURES_KEY, MIRRORED
+
+COUNTERS_KEY = f"{MIRRORED}counters"
 
 
 @dataclass(frozen=True)

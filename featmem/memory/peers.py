@@ -11,8 +11,9 @@ from featmem.vault.compatibility import from_stored
 from featmem.vault.sealing import Json, canonical
 from featmem.vault.snapshot import Snapshot
 from featmem.vault.transaction import Transaction
-from featmem.vault.witness import PEERS_KEY
+from featmem.vault.witness import MIRRORED
 
+WITNESSED_KEY = f"{MIRRORED}peers"
 _LIST_KEY = "peers/list"
 
 
@@ -52,13 +53,18 @@ class Peers:
         self._source = source
         listed = json.loads(source.get(_LIST_KEY)) if _LIST_KEY in source else []
         self.accounts = [from_stored(Account, fields) for fields in listed]
-        self.witnessed: Json = json.loads(source.get(PEERS_KEY)) if PEERS_KEY in source else {}
+        has_any = WITNESSED_KEY in source
+        self.witnessed: Json = json.loads(source.get(WITNESSED_KEY)) if has_any else {}
         """By fingerprint, `trusted` and `bundles`: what a restore must not forget of a peer."""
 
     def lost(self) -> list[str]:
         """The fingerprints of peers that were sent a bundle, and whose account a restore lost."""
-        sent_to = (key for key, known in self.witnessed.items() if known["bundles"])
-        return [key for key in sent_to if not self.with_fingerprint(key)]
+        return [key for key, known in self._without_account().items() if known["bundles"]]
+
+    def lost_idle(self) -> list[str]:
+        """Likewise, those of trusted peers that were sent none."""
+        lost = self._without_account().items()
+        return [key for key, known in lost if known["trusted"] and not known["bundles"]]
 
     def with_fingerprint(self, fingerprint: str | None) -> Account | None:
         return next((peer for peer in self.accounts if peer.fingerprint == fingerprint), None)
@@ -92,7 +98,11 @@ class Peers:
             known = {"trusted": not peer.removed, "bundles": peer.bundles_sent}
             self.witnessed[peer.fingerprint] = known
         if self.witnessed:
-            writer.put_changed(PEERS_KEY, canonical(self.witnessed))
+            writer.put_changed(WITNESSED_KEY, canonical(self.witnessed))
+
+    def _without_account(self) -> Json:
+        witnessed = self.witnessed.items()
+        return {key: known for key, known in witnessed if not self.with_fingerprint(key)}
 
     def _ids(self, key: str) -> Ids:
         if key not in self._source:

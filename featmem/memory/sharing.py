@@ -73,12 +73,22 @@ def standing(contents: Contents, peer: Account) -> Peer:
 
 
 def all_warnings(contents: Contents, peers: list[Peer]) -> list[str]:
-    lost = [
-        f"The peer with the fingerprint {fingerprint} was lost in a restore. Add its card again "
-        "and send it a bundle, or erasures cannot reach what it was sent."
-        for fingerprint in contents.peers.lost()
-    ]
+    remedy = " and send it a bundle, or erasures cannot reach what it was sent"
+    lost = [_lost_warning(fingerprint, remedy) for fingerprint in contents.peers.lost()]
     return lost + [warning for peer in peers for warning in peer.warnings]
+
+
+def warnings_after_restore(contents: Contents) -> list[str]:
+    """Also names the lost peers that were sent nothing, about which `status` stays silent."""
+    idle = [_lost_warning(fingerprint) for fingerprint in contents.peers.lost_idle()]
+    return idle + all_warnings(contents, standings(contents))
+
+
+def _lost_warning(fingerprint: str, further: str = "") -> str:
+    return (
+        f"The peer with the fingerprint {fingerprint} was lost in a restore. "
+        f"Add its card again{further}."
+    )
 
 
 def recipe_warnings(peer: Account) -> list[str]:

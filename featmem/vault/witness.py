@@ -15,9 +15,7 @@ from featmem.vault.snapshot import Snapshot
 
 MIRRORED = "witnessed/"
 """Values under this prefix are JSON that the witness copies, so that they outlive a restore."""
-COUNTERS_KEY = f"{MIRRORED}counters"
 ERASURES_KEY = f"{MIRRORED}erasures"
-PEERS_KEY = f"{MIRRORED}peers"
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,102 @@
+"""What a restore carries over from the commits that it loses: erasures, peers and numbers."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+from featmem.errors import DamagedError, InputError
+from featmem.memory import erasure, id_sets, sharing
+from featmem.memory.contents import COUNTERS_KEY, Changes, Contents
+from featmem.memory.peers import WITNESSED_KEY
+from featmem.vault.log import Event
+from featmem.vault.sealing import Json
+from featmem.vault.witness import ERASURES_KEY, Sighting
+
+_RECORD_JUMP = {"record": 10**9}
+"""Erasures name records by id, and another machine may have used ids that this one never saw."""
+_OTHER_JUMPS = {"model": 1000, "episode": 1000}
+"""For when the witness cannot say which numbers the lost commits used."""
+
+
+@dataclass(frozen=True, repr=False)
+class Since:
+    """What is known of the time after a backup."""
+
+    seen: Sighting | None
+    commits: int | None
+    """None if there is no witness, or it is older than the backup."""
+    erasures: list[Json]
+
+
+def since_backup(contents: Contents, seen: Sighting | None, receipts: list[Json]) -> Since:
+    snapshot = contents.snapshot
+    known = [receipt["erasure"] for receipt in receipts]
+    known += _witnessed(seen, snapshot.memory_id) if seen else []
+    applied = {signed["signature"] for signed in contents.erasures.receipts}
+    later = {signed["signature"]: signed for signed in known if signed["signature"] not in applied}
+    erasures = sorted(later.values(), key=lambda signed: signed["counters"]["erasure"])
+    if seen is None or seen.is_before(snapshot):
+        return Since(seen, None, erasures)
+    return Since(seen, max(seen.sequence - snapshot.root.sequence, 0), erasures)
+
+
+def check_complete(contents: Contents, since: Since, *, has_receipts: bool) -> None:
+    numbers = {signed["counters"]["erasure"] for signed in since.erasures}
+    if missing := set(range(contents.counters.erasure + 1, max(numbers, default=0))) - numbers:
+        gap = f"The receipt of erasure {min(missing)} is missing"
+    elif since.commits is None and not has_receipts:
+        gap = "This machine has no witness of what was erased after the backup"
+    else:
+        return
+    raise InputError(
+        f"{gap}, so erased patients could come back. Give every later erasure's --receipt; "
+        "if there was none, or you accept the risk, add --without-erasures."
+    )
+
+
+def commit_restored(changes: Changes, since: Since) -> int:
+    """Commit a backup's contents, and return how many of its records had to be erased again."""
+    seen, unseen = since.seen, since.erasures
+    if seen and since.commits is not None:
+        witnessed = seen.mirrored[ERASURES_KEY]
+        changes.erasures.blocked = witnessed["blocked"]  # It knows who has consented again, too.
+        signatures = {signed["signature"] for signed in witnessed["receipts"]}
+        unseen = [signed for signed in unseen if signed["signature"] not in signatures]
+        _recall_peers(changes, seen.mirrored.get(WITNESSED_KEY, {}))
+    erased = erasure.erase_again(changes, since.erasures, blocking=unseen)
+
+    known = [vars(changes.counters), *(signed["counters"] for signed in since.erasures)]
+    known += [seen.mirrored[COUNTERS_KEY]] if seen else []
+    jumps = _RECORD_JUMP | (_OTHER_JUMPS if since.commits is None or unseen else {})
+    for series in vars(changes.counters):
+        last = max(counters[series] for counters in known)
+        setattr(changes.counters, series, last + jumps.get(series, 0))
+    counts = {"erasures": len(since.erasures), "erased": erased}
+    counts["witnessed"] = seen.sequence if seen else 0
+    # The erasures' own entries are lost with the later commits, so this one names their records.
+    ranges = id_sets.to_ranges(erasure.erased_ids(since.erasures))
+    changes.commit(Event("restore", counts, ranges))
+    return erased
+
+
+def _witnessed(seen: Sighting, memory_id: str) -> list[Json]:
+    """The witness is plain text, and one changed digit in it would erase the wrong records."""
+    with suppress(LookupError, TypeError):
+        erasures: list[Json] = seen.mirrored[ERASURES_KEY]["receipts"]
+        receipts = ({"erasure": signed, "holder_lists": seen.holder_lists} for signed in erasures)
+        if all(erasure.is_receipt_of(memory_id, receipt) for receipt in receipts):
+            return erasures
+    raise DamagedError(
+        f"The witness {memory_id}.json in FEATMEM_HOME is damaged. Delete it, and give every "
+        "later erasure's --receipt."
+    )
+
+
+def _recall_peers(changes: Changes, witnessed: Json) -> None:
+    changes.peers.witnessed |= witnessed
+    for peer in changes.peers.accounts:
+        if known := witnessed.get(peer.fingerprint):
+            is_idle = peer.removed and known["bundles"] == peer.bundles_sent
+            if is_idle and not sharing.misses_restore(changes, peer):
+                peer.heard = changes.writer.generation  # It got no record that the ledger forgot.
+            peer.removed |= not known["trusted"]
+            peer.bundles_sent = max(peer.bundles_sent, known["bundles"])
