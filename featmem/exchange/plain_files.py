@@ -1,5 +1,6 @@
 """Opening an HDF5 file or a Zarr folder that came from elsewhere, and reading it in blocks."""
 
+import json
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -143,7 +144,8 @@ def _zarr(path: Path) -> PlainFile:
     )
     arrays = {}
     for name in (name for name in _ARRAYS if (path / name).exists()):
-        if b'"numcodecs.' in (path / name / "zarr.json").read_bytes():
+        metadata = json.loads((path / name / "zarr.json").read_bytes())
+        if '"numcodecs.' in json.dumps(metadata):  # As zarr reads it, however it was spelled.
             raise refusal(path, f"its `{name}` uses a codec of numcodecs. {remedy}")
         arrays[name] = zarr.open_array(group.store, path=name, mode="r", zarr_format=3)
     return PlainFile(path, dict(group.attrs), arrays)

@@ -1,14 +1,14 @@
 """The records as zarr sees them: read-only stores that decrypt on demand."""
 
-import math
 from abc import abstractmethod
 from collections.abc import AsyncIterator, Iterable
 from typing import Any, NoReturn
 
 import numpy as np
 import zarr
+from numpy.typing import NDArray
+from zarr.abc.buffer import Buffer, BufferPrototype
 from zarr.abc.store import ByteRequest, OffsetByteRequest, RangeByteRequest, Store
-from zarr.core.buffer import Buffer, BufferPrototype
 
 from featmem.errors import UsageError
 from featmem.memory.pinned import PinnedFeatures
@@ -102,9 +102,7 @@ class RecordStore(_ReadOnlyStore):
         if len(rest) < 2 or rest[0] != "c":
             return None
         # A missing chunk raises here. Given None, zarr would hand out zeros as data.
-        chunk = array.chunk(int(rest[1]))
-        size = array.chunk_rows * math.prod(array.row_shape) * array.dtype.itemsize
-        return chunk.tobytes().ljust(size, b"\0")
+        return _padded(array.chunk(int(rest[1])), array.chunk_rows)
 
 
 class FeatureStore(_ReadOnlyStore):
@@ -127,8 +125,12 @@ class FeatureStore(_ReadOnlyStore):
             return None
         start = int(key.split("/")[1]) * features.chunk_rows
         chunk = features.take(np.arange(start, min(start + features.chunk_rows, len(features))))
-        size = features.chunk_rows * math.prod(features.row_shape) * chunk.itemsize
-        return chunk.tobytes().ljust(size, b"\0")
+        return _padded(chunk, features.chunk_rows)
+
+
+def _padded(chunk: NDArray[Any], rows: int) -> bytes:
+    """Zarr expects the last chunk to be whole too."""
+    return chunk.tobytes().ljust(rows * chunk[:1].nbytes, b"\0")
 
 
 def _span(request: ByteRequest | None) -> slice:

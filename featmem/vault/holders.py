@@ -63,6 +63,7 @@ def parse_public(text: str) -> str:
     public = "".join(text.lower().split())
     try:
         if len(_raw(public)) == 64 and _spell(_raw(public)) == public:
+            X25519PrivateKey.generate().exchange(sealing_key(public))  # Refuses a degenerate key.
             return public
     except ValueError:
         pass

@@ -111,6 +111,11 @@ class Identity:
                 raise WrongKeyError(
                     f"Wrong passphrase for the identity {self.path}. Check it and try again."
                 ) from None
+            except MemoryError:
+                raise WrongKeyError(
+                    f"There is too little free memory to unlock {self.path}, or it is damaged. "
+                    "Close other programs, or put back a copy of it."
+                ) from None
             except (KeyError, OverflowError, TypeError, ValueError):
                 raise self._damaged() from None
         if len(secret) != 64 or PrivateKeys(secret).public != fields["public"]:

@@ -1,5 +1,6 @@
 """One writer at a time, and readers that never wait but hold off the clean-up under them."""
 
+import os
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -18,14 +19,17 @@ class Locks:
     def __init__(self, memory: Path) -> None:
         self._memory = memory
         self._folder = memory / "locks"
-        self._writer = FileLock(self._folder / "writer", timeout=_PATIENCE)
+        self._writers: dict[int, FileLock] = {}
+        """By process, since filelock refuses a lock that was made before a fork."""
 
     @contextmanager
     def writing(self) -> Iterator[None]:
         """Hold the writer's lock. The thread that has it may take it again."""
+        fresh = FileLock(self._folder / "writer", timeout=_PATIENCE)
+        lock = self._writers.setdefault(os.getpid(), fresh)
         with disk.explained(f"lock {self._memory}"):
             try:
-                self._writer.acquire()
+                lock.acquire()
             except Timeout:
                 raise BusyError(
                     f"Another featmem command is writing to {self._memory}. "
@@ -34,7 +38,7 @@ class Locks:
         try:
             yield
         finally:
-            self._writer.release()
+            lock.release()
 
     @contextmanager
     def reading(self) -> Iterator[None]:

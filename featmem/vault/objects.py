@@ -29,6 +29,8 @@ def file_of(name: str) -> str:
 class Objects:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self.checks_hashes = False
+        """Only a present or former holder can seal under an object's key, so `get` skips this."""
 
     def put(self, kind: str, plain: bytes | memoryview) -> Ref:
         key = new_key()
@@ -38,9 +40,9 @@ class Objects:
         return ref
 
     def get(self, kind: str, ref: Ref) -> bytes:
-        # No other ciphertext opens under this object's own key, so hashing it would add nothing.
+        sealed = self.ciphertext(ref) if self.checks_hashes else self._read(ref)
         try:
-            return unseal(bytes.fromhex(ref.key), kind, self._read(ref))
+            return unseal(bytes.fromhex(ref.key), kind, sealed)
         except InvalidTag:
             raise DamagedFileError(file_of(ref.hash), "was altered") from None
 

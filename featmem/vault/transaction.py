@@ -70,6 +70,7 @@ class Transaction(Snapshot):
         self._rekey = True
 
     def reseal_everything(self) -> int:
+        self.objects.checks_hashes = True  # Or what a former holder forged would become sound.
         self.put_many((key, self.get(key)) for key in self.keys())
         for key, ref in list(self.log.items()):
             self.log.set(key, self._put_object("log", self.fetch("log", ref)))

@@ -333,6 +333,8 @@ def test_damage_to_zarr_is_found(source, target, tmp_path):
     metadata = whole / "labels" / "zarr.json"
     metadata.write_text(metadata.read_text().replace('"crc32c"', '"numcodecs.crc32"'))
     assert_refused(target, whole, "codec of numcodecs")
+    metadata.write_text(metadata.read_text().replace("numcodecs.", r"numcodecs\u002e"))
+    assert_refused(target, whole, "codec of numcodecs")
     zarr.open_group(tmp_path / "old.zarr", mode="w", zarr_format=2)
     assert_refused(target, tmp_path / "old.zarr", "version 2")
 

@@ -8,12 +8,22 @@ import pytest
 import featmem
 from featmem.memory.memory import changing, vault_of
 from featmem.vault.head import Head, Root
-from featmem.vault.holders import PrivateKeys, next_list, parse_public
+from featmem.vault.holders import PrivateKeys, _spell, next_list, parse_public
 from featmem.vault.identity import Identity
 from featmem.vault.keyring import Keyring
 from featmem.vault.log import Event
+from featmem.vault.sealing import seal
 from tests.support import bare_memory
-from tests.trust.helpers import admit, files_of, garbage_in, ids_in, join, log_of, state_of
+from tests.trust.helpers import (
+    admit,
+    files_of,
+    garbage_in,
+    ids_in,
+    join,
+    log_of,
+    object_file,
+    state_of,
+)
 from tests.trust.plain_reader import PlainReader
 
 
@@ -48,6 +58,7 @@ def test_mistakes_with_holders_change_nothing(memory, tmp_path):
         ("COLLEAGUE", fresh, "already"),
         ("twice", taken, "already"),
         (" ", fresh, "empty"),
+        ("zeros", _spell(bytes(64)), "not a whole"),
         *(("new", key, "not a whole") for key in (slip, fresh[:-1], "", "featmem1ü")),
     ]:
         with pytest.raises(featmem.FeatmemError, match=message):
@@ -73,6 +84,26 @@ def test_rotation_changes_keys_and_no_value(memory, home, deep):
     assert state_of(memory)[0] == values
     assert not garbage_in(memory)
     assert featmem.audit_verify(memory).ok
+
+
+def test_resealing_does_not_bless_an_object_that_was_rewritten_under_its_own_key(memory, home):
+    reader, key = PlainReader(memory.path, home), "records/features/c/0/0"
+    zeros = bytes(len(reader.value(key)))
+    object_key = bytes.fromhex(reader.references[key][1])
+    object_file(memory, key).write_bytes(seal(object_key, "records", zeros))
+    with pytest.raises(featmem.DamagedError, match="was altered"):
+        featmem.rotate_keys(memory, deep=True)
+    assert not featmem.audit_verify(memory).ok
+
+
+def test_too_little_memory_for_the_passphrase(memory, home, monkeypatch):
+    def refuse(**_):
+        raise MemoryError
+
+    Identity(home).change_passphrase(vault_of(memory).keys, "secret", no_passphrase=False)
+    monkeypatch.setattr("featmem.vault.identity.Argon2id", refuse)
+    with pytest.raises(featmem.WrongKeyError, match="too little free memory"):
+        featmem.open(memory.path, passphrase="secret")
 
 
 def test_changing_the_passphrase(memory, home, monkeypatch):
