@@ -21,7 +21,6 @@ MAX_SHEET_BYTES = 512 * 2**20
 
 Row = tuple[int, list[str]]
 
-# In order of trust: a sheet has too little prose for statistics, and cp1252 fits almost any bytes.
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _SEPARATORS = ",;\t|"
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[,;\t ]*[\r\n]', re.IGNORECASE)
@@ -90,10 +89,16 @@ def _clean(cell: str) -> str:
 
 
 def _text_tables(data: bytes) -> list[Table]:
-    fitting = charset_normalizer.from_bytes(
-        data, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
-    )
-    decoded = min(fitting, key=lambda match: _ENCODINGS.index(match.encoding), default=None)
+    # A sheet has too little prose for the library's statistics, which take valid UTF-8 for cp1252.
+    # With a sample of one character, all that counts is whether the whole file decodes.
+    decoded = charset_normalizer.from_bytes(
+        data,
+        steps=1,
+        chunk_size=1,
+        threshold=math.inf,
+        cp_isolation=_ENCODINGS,
+        preemptive_behaviour=False,
+    ).best()
     text = "" if decoded is None else str(decoded)
     if decoded is None or "\0" in text:
         raise InputError(
@@ -184,7 +189,9 @@ def _cell_text(cell: Any) -> str:
     if value is None:
         return ""
     if type(value) not in (int, float) or value % 1:
-        return _clean(str(value))
+        # openpyxl leaves Excel's escape for a carriage return in the text. Its `unescape` would
+        # also change a name such as `tile_x0100_y0200`.
+        return _clean(str(value).replace("_x000D_", "\r"))
     if abs(value) >= 10**_EXCEL_DIGITS:
         return f"{value:E}"  # Excel has dropped digits; in this form a key is refused.
     return _as_displayed(int(value), cell.number_format)

@@ -81,6 +81,8 @@ def test_untidy_text(path, text):
 def test_one_odd_character_in_a_short_sheet(path, label, encoding):
     path.write_bytes(f"file,label\n1,{label}\n".encode(encoding))
     assert stated(path) == {"1": ({label}, "")}
+    path.write_bytes(f"{label}\nfile,label\n1,{label}\n".encode(encoding))
+    assert stated(path) == {"1": ({label}, "")}
 
 
 def test_rows_are_lines_of_the_file(path):
@@ -179,3 +181,8 @@ def test_damage_gives_a_sheet_or_an_input_error(path):
         with contextlib.suppress(InputError):
             read += bool(stated(path))
     assert 0 < read < 180
+
+
+def test_a_carriage_return_in_a_workbook_is_no_part_of_a_name(path):
+    workbook(Data=[["file", "label"], ["tile_x0100_y0200", "Mass_x000D_\n"]]).save(path)
+    assert stated(path) == {"tile_x0100_y0200": ({"Mass"}, "")}
