@@ -1,10 +1,12 @@
 """Finds each frame of a DICOM file's pixel data, and decodes it to its stored values."""
 
+import math
 import struct
 from bisect import bisect_left
 from itertools import pairwise
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 from pydicom import uid
 from pydicom.encaps import encapsulate
@@ -124,6 +126,8 @@ class PixelData:
         options: dict[str, Any] = {"photometric_interpretation": layout, **self._options}
         if self._fragments:
             stored, photometric = self._decompress(frame, options)
+        elif options["bits_allocated"] == 1:
+            stored, photometric = self._single_bits(frame), self._photometric
         else:
             big = self.syntax in (uid.ExplicitVRBigEndian, _GE_IMPLICIT_BIG_ENDIAN)
             decoder = get_decoder(uid.ExplicitVRBigEndian if big else uid.ExplicitVRLittleEndian)
@@ -132,6 +136,15 @@ class PixelData:
             photometric = self._photometric
         stored = stored.astype(stored.dtype.newbyteorder("="), copy=False)
         return self._stored_bits(stored.reshape(*stored.shape[:2], -1)), photometric
+
+    def _single_bits(self, frame: int) -> NDArray[np.uint8]:
+        """pydicom reads a byte too few of some frames that start inside a byte."""
+        shape = [self._options[name] for name in ("rows", "columns", "samples_per_pixel")]
+        count = math.prod(shape)
+        start, skipped = divmod(frame * count, 8)
+        packed = np.frombuffer(self._native[start:], np.uint8)
+        bits = np.unpackbits(packed, count=skipped + count, bitorder="little")
+        return bits[skipped:].reshape(shape)
 
     def _compressed(self, frame: int) -> bytes:
         data = b"".join(self._fragments[frame])

@@ -78,7 +78,11 @@ def _jpeg_2000(frame: bytes, runner: DecodeRunner) -> tuple[NDArray[Any], str]:
     # Also for HTJ2K, where `htj2k_decode` gets lossy frames wrong.
     samples = imagecodecs.jpeg2k_decode(frame, planar=False)
     declared = runner.get_option("declared_photometric")
-    is_rgb = runner.samples_per_pixel == 3 and (transformed or declared in ("YBR_RCT", "YBR_ICT"))
+    if runner.samples_per_pixel == 1:
+        return samples, declared
+    # imagecodecs takes a subsampled second component for chroma, and converts the frame itself.
+    subsampled = frame[46] != 1
+    is_rgb = transformed or subsampled or declared in ("YBR_RCT", "YBR_ICT")
     return samples, "RGB" if is_rgb else declared
 
 

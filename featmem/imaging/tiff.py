@@ -44,6 +44,8 @@ _TAGS = frozenset(_Tag)
 _WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _PALETTE, _CMYK, _YCBCR = 0, 1, 2, 3, 5, 6
 _CHANNELS = {_WHITE_IS_ZERO: 1, _BLACK_IS_ZERO: 1, _RGB: 3, _PALETTE: 1, _CMYK: 4, _YCBCR: 3}
 _OLD_JPEG, _JPEG = 6, 7
+# None, CCITT, LZW, JPEG, Deflate, PackBits, LERC, LZMA, Zstandard and WebP.
+_COMPRESSIONS = {*range(1, 9), 32771, 32773, 32946, 34887, 34925, 50000, 50001}
 _JPEG_END = b"\xff\xd9"
 _THUMBNAIL_OR_MASK = 0b101
 _STRAIGHT_ALPHA = 2  # Premultiplied alpha, 1, is already laid on black.
@@ -122,7 +124,8 @@ class TiffFile:
 
 
 def _photometric(page: _Page) -> int:
-    return _value(page, _Tag.PHOTOMETRIC, _BLACK_IS_ZERO)
+    usual = _RGB if _value(page, _Tag.SAMPLES, 1) >= 3 else _BLACK_IS_ZERO
+    return _value(page, _Tag.PHOTOMETRIC, usual)
 
 
 def _needs_rendering(page: _Page) -> bool:
@@ -172,8 +175,11 @@ def _check(page: _Page, data: bytes) -> None:
     samples = _value(page, _Tag.SAMPLES, 1)
     check_file_size(rows * columns * samples * max(8, _value(page, _Tag.BITS, 1)) // 8)
     channels = _CHANNELS.get(_photometric(page))
-    if not channels or not channels <= samples <= channels + 3 or _value(page, _Tag.DEPTH, 1) > 1:
+    # One more sample is alpha or padding. Several are channels, which would be lost unnoticed.
+    if not channels or samples - channels not in (0, 1) or _value(page, _Tag.DEPTH, 1) > 1:
         raise Failed("the TIFF file is not grey, RGB, palette or CMYK; export it as one of these")
+    if _value(page, _Tag.COMPRESSION, 1) not in _COMPRESSIONS:
+        raise Failed("its TIFF compression, such as JPEG 2000, is not read; export it with LZW")
     if _needs_rendering(page) and _value(page, _Tag.BITS, 1) > 8:
         raise Failed("CMYK, YCbCr and JPEG in TIFF are read in 8 bits only; export it as plain RGB")
     offsets = page.get(_Tag.TILE_OFFSETS, page.get(_Tag.STRIP_OFFSETS))

@@ -1,3 +1,5 @@
+import struct
+
 import imagecodecs
 import numpy as np
 import pytest
@@ -131,6 +133,36 @@ def test_uncompressed_ybr_422():
     shape = np.zeros((1, 2, 3), np.uint8)
     data = dicom(shape, PhotometricInterpretation="YBR_FULL_422", PixelData=pixels)
     assert shown(data).tolist() == [[254, 0, 0]] * 2
+
+
+def test_subsampled_jpeg_2000_is_converted_once():
+    """No encoder here subsamples, so the stream is joined from three of one packet each."""
+    planes = [
+        np.full((8, width), level, np.uint8) for width, level in ((8, 124), (4, 86), (4, 182))
+    ]
+    streams = [
+        bytes(imagecodecs.jpeg2k_encode(plane, codecformat="j2k", resolutions=1))
+        for plane in planes
+    ]
+    packets = b"".join(stream[stream.index(b"\xff\x93") + 2 : -2] for stream in streams)
+    luminance = streams[0]
+    size = b"\0\x2f" + luminance[6:40] + bytes([0, 3, 7, 1, 1, 7, 2, 1, 7, 2, 1])
+    header = luminance[:4] + size + luminance[45 : luminance.index(b"\xff\x90")]
+    tile = struct.pack(">HHHLBBH", 0xFF90, 10, 0, 14 + len(packets), 0, 1, 0xFF93)
+    data = dicom(
+        np.zeros((8, 8, 3), np.uint8),
+        uid.JPEG2000Lossless,
+        frames=[header + tile + packets + b"\xff\xd9"],
+        PhotometricInterpretation="YBR_FULL_422",
+    )
+    assert np.abs(shown(data) - [200, 100, 50]).max() <= 1
+
+
+def test_frames_of_single_bits_may_start_inside_a_byte():
+    bits = np.random.default_rng(0).integers(0, 2, (4, 3, 5), np.uint8)
+    packed = ("OB", np.packbits(bits, bitorder="little").tobytes())
+    data = dicom(bits, NumberOfFrames=4, BitsAllocated=1, BitsStored=1, PixelData=packed)
+    assert np.array_equal([shown(data, frame) for frame in range(4)], bits * 255)
 
 
 def test_proportions_are_restored():

@@ -100,6 +100,24 @@ def test_tiff_pages_are_frames():
         open_image(data[: len(saved(GREY, "TIFF")) + 20])
 
 
+def short_field(tag, value):
+    return struct.pack("<HHLH", tag, 3, 1, value)
+
+
+def test_three_tiff_samples_that_state_no_colours_are_rgb():
+    data = saved(RGB, "TIFF")
+    assert short_field(262, 2) in data
+    assert np.array_equal(shown(data.replace(short_field(262, 2), short_field(263, 1))), RGB)
+
+
+@pytest.mark.parametrize(
+    ("tag", "old", "new", "reason"), [(262, 2, 1, "not grey, RGB"), (259, 1, 33003, "JPEG 2000")]
+)
+def test_tiff_channels_and_codecs_that_are_not_read_are_named(tag, old, new, reason):
+    with pytest.raises(Failed, match=reason):
+        open_image(saved(RGB, "TIFF").replace(short_field(tag, old), short_field(tag, new)))
+
+
 def test_too_many_pixels_are_refused_from_the_header():
     png, jpeg, tiff = (saved(GREY, kind) for kind in ("PNG", "JPEG", "TIFF"))
     for data in (
