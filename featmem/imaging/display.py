@@ -45,7 +45,9 @@ class Window:
 
     def __call__(self, values: _Values) -> _Values:
         if self.function == "SIGMOID":
-            return 0.5 + 0.5 * np.tanh(2 * (values - self.centre) / self.width)
+            # Not by tanh: its sum cancels in the dark, so the last bits would vary by processor.
+            exponent = (-4 * (values - self.centre) / self.width).clip(-30, 30)
+            return 1 / (1 + np.exp(exponent))
         # LINEAR is not defined for a width under 1.
         if self.function == "LINEAR_EXACT" or self.width < 1:
             return (values - self.centre) / self.width + 0.5

@@ -14,7 +14,8 @@ UID_KINDS = ("sop", "series", "study")
 KEY_KINDS = ("name", "stem", "folder", "rooted", *TAIL_KINDS, *UID_KINDS, "accession", "patient")
 
 # Only these count as extensions: a file named by its UID has dots, but no extension.
-_EXTENSIONS = re.compile(r"(?<=.)\.(?:dcm|dicom|dic|ima|img|png|jpe?g|jpe|jfif|jp2|tiff?|bmp)$")
+# A converted file often has two, as in `1.dcm.png`.
+_EXTENSIONS = re.compile(r"(?<=.)(\.(dcm|dicom|dic|ima|img|png|jpe?g|jpe|jfif|jp2|tiff?|bmp))+$")
 
 
 def image_keys(
@@ -45,22 +46,24 @@ def image_keys(
 
 def id_key(text: str) -> str:
     """An identifier without padding, letter case or a choice of Unicode form."""
-    return unicodedata.normalize("NFC", text.strip("\0").strip().casefold())
+    # Composed before and after: equivalent texts can fold differently, and folding decomposes.
+    composed = unicodedata.normalize("NFC", text.strip("\0").strip())
+    return unicodedata.normalize("NFC", composed.casefold())
 
 
 def path_key(text: str) -> str:
     """A path from any system as `folder/name`, without `.`, `..` or a leading slash."""
     parts: list[str] = []
-    for part in id_key(text).replace("\\", "/").split("/"):
+    for part in map(str.strip, id_key(text).replace("\\", "/").split("/")):
         if part == "..":
             del parts[-1:]
         elif part not in ("", "."):
-            parts.append(part.strip())
+            parts.append(part)
     return "/".join(parts)
 
 
 def stem_of(name: str) -> str:
-    """A normalised file name without its image extension."""
+    """A normalised file name without its image extensions."""
     return _EXTENSIONS.sub("", name)
 
 

@@ -35,7 +35,8 @@ class Known:
 
 
 def place_of(keys: dict[str, int]) -> int:
-    return keys[_PLACE_KINDS[0]] ^ keys[_PLACE_KINDS[1]]
+    first, second = (keys.get(kind, 0) for kind in _PLACE_KINDS)
+    return first ^ second
 
 
 class KnownRecords:
