@@ -82,12 +82,15 @@ def init(
 
     def summarise() -> None:
         say(f"Made the memory {memory.id} in {call.memory}: {describe_recipe(memory.recipe)}.")
-        if memory.recipe.is_outside:
-            say("Next: `featmem import PATH` stores the features in your files.")
-        else:
-            say("Next: `featmem ingest PATH` stores the features of your images.")
+        say(first_step(memory.recipe))
 
     call.finish({"memory_id": memory.id, "recipe": as_fields(memory.recipe)}, summarise)
+
+
+def first_step(recipe: "Recipe") -> str:
+    if recipe.is_outside:
+        return "Next: `featmem import PATH` stores the features in your files."
+    return "Next: `featmem ingest PATH` stores the features of your images."
 
 
 def _parse_outside(text: str | None) -> tuple[str, int] | None:

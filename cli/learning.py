@@ -94,9 +94,12 @@ def update(
             result = featmem.update(memory, device=device, progress=progress, **settings)
     warn(w for w in result.warnings if not ingested or w not in ingested.warnings)
     fields = {**as_fields(result), "ingest": ingested and as_fields(ingested)}
-    call.finish(
-        fields, lambda: show_update(result), code=exit_code(ingested.failed if ingested else 0)
-    )
+
+    def summarise() -> None:
+        show_update(result)
+        say("Next: `featmem predict PATH` classifies images; `featmem evaluate` gives all scores.")
+
+    call.finish(fields, summarise, code=exit_code(ingested.failed if ingested else 0))
 
 
 @command(app, "predict", "predict today/ --out predictions.csv")
@@ -104,7 +107,9 @@ def predict(
     call: Invocation,
     selection: FrameOptions,
     paths: Paths,
-    out: Annotated[Path | None, option("CSV", "[default: standard output]")] = None,
+    out: Annotated[
+        Path | None, option("CSV", "The table to write.  [default: standard output]")
+    ] = None,
     model: Model = None,
     device: Device = None,
 ) -> None:

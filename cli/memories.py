@@ -4,10 +4,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import featmem
+from featmem.audit.wording import moment
 
 from .commands import command, group
 from .file_summaries import counted
-from .init import describe_recipe
+from .init import describe_recipe, first_step
 from .invocation import Invocation
 from .options import Device, NoRelearn, argument, flag, option
 from .terminal import count_of, decimal, note, percent, progress_bar, say, table, warn
@@ -133,18 +134,22 @@ def _show_status(status: "Status") -> None:
     }
     table(facts.items(), left=2)
     if status.versions:
-        header = "Model Learner Time Episode Classes Records Accuracy Balanced AUROC"
+        header = "Model,Learner,Learned (UTC),Episode,Classes,Records,Accuracy,Balanced,AUROC"
         rows = [
             [
-                *(v.model, v.learner, v.time, v.episode, v.classes, v.records),
+                *(v.model, v.learner, moment(v.time), v.episode, v.classes, v.records),
                 *(percent(v.accuracy), percent(v.balanced_accuracy), decimal(v.auroc)),
             ]
             for v in status.versions
         ]
         say()
-        table([header.split(), *rows], left=3)
+        table([header.split(","), *rows], left=3)
     if status.peers:
         say()
         show_peers(status.peers)
     if status.waiting:
         say(f"Next: `featmem update` learns {count_of(status.waiting, 'new training record')}.")
+    elif not (status.records or status.versions or status.backup):
+        say(first_step(status.recipe))
+    elif status.unlabelled:
+        say("Next: `featmem label SHEET` labels the unlabelled records.")

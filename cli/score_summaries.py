@@ -23,10 +23,13 @@ def show_update(result: "UpdateResult") -> None:
         return
     before = result.previous_scores.recall if result.previous_scores else {}
     rows = [
-        [name, now.class_records[name], percent(recall), percent(before.get(name))]
+        [
+            *(name, now.class_records[name], percent(recall), percent(before.get(name))),
+            decimal(now.class_auroc[name]),
+        ]
         for name, recall in now.recall.items()
     ]
-    table([["Class", "Test records", "Recall", "Previous version"], *rows])
+    table([["Class", "Test records", "Recall", "Previous version", "AUROC"], *rows])
     say(_headline(now))
 
 
@@ -44,9 +47,10 @@ def show_evaluation(result: "Evaluation", *, multi_label: bool) -> None:
     ]
     table([["Class", "Records", "Recall", "AUROC (95% interval)"], *rows])
     _show_confusion(result, multi_label=multi_label)
-    parts = {f"Site {site}": scores for site, scores in result.by_site.items()}
-    parts |= {f"Episode {n}" if n else "No episode yet": s for n, s in result.by_episode.items()}
-    if len(parts) > 2:
+    sites = {f"Site {site}": scores for site, scores in result.by_site.items()}
+    episodes = {f"Episode {n}" if n else "No episode yet": s for n, s in result.by_episode.items()}
+    parts = {name: s for kind in (sites, episodes) if len(kind) > 1 for name, s in kind.items()}
+    if parts:
         say()
         rows = [
             [name, s.records, percent(s.accuracy), percent(s.balanced_accuracy), decimal(s.auroc)]

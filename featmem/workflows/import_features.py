@@ -10,13 +10,13 @@ from featmem.exchange.plain_layout import is_table
 from featmem.imaging.sources import Source, find_sources
 from featmem.memory.memory import Memory, PathLike, changing, viewing
 from featmem.memory.reading import split_number
+from featmem.workflows.class_warnings import split_warnings
 from featmem.workflows.frames import Paths, path_list
 from featmem.workflows.import_arrivals import Arrivals
 from featmem.workflows.import_slides import import_slides
 from featmem.workflows.import_table import import_table
 from featmem.workflows.labelling import LabelOptions
 from featmem.workflows.progress import Progress, silent
-from featmem.workflows.status import split_warnings
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from featmem.memory.memory import Memory, PathLike, changing, vault_of, viewing
+from featmem.workflows.class_warnings import split_warnings
 from featmem.workflows.cluster import ClusterReader, choose_cluster
 from featmem.workflows.features import FeatureReader
 from featmem.workflows.frames import FrameChoice, Names, Paths, Problem, gather, read_frames
@@ -14,7 +15,6 @@ from featmem.workflows.ingest_summary import REPORT_HEADER, IngestResult, Tally
 from featmem.workflows.intake import Intake
 from featmem.workflows.labelling import Labeller, LabelOptions, sheet_warnings
 from featmem.workflows.progress import Progress, silent
-from featmem.workflows.status import split_warnings
 from featmem.workflows.tables import Row, check_table, table_file
 
 COMMIT_SECONDS = 30.0

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from featmem.imaging.sources import Source
 from featmem.memory.memory import Memory, PathLike, viewing
+from featmem.workflows.class_warnings import recall_warnings
 from featmem.workflows.features import FeatureReader
 from featmem.workflows.frames import (
     FRAMES_LEFT_OUT,
@@ -24,6 +25,7 @@ from featmem.workflows.frames import (
 )
 from featmem.workflows.progress import Progress, silent
 from featmem.workflows.scoring import ModelLoader
+from featmem.workflows.status import stored_scores
 from featmem.workflows.tables import Row, check_table, table_file
 
 if TYPE_CHECKING:
@@ -90,6 +92,7 @@ def predict(
     predictions.sort(key=lambda prediction: (prediction.file, prediction.frame))
     reasons = Counter(problem.reason for problem in problems if problem.outcome == "skipped")
     failures = [problem for problem in problems if problem.outcome == "failed"]
+    warnings = [*reader.warnings, *recall_warnings(stored_scores(version))]
     result = PredictResult(
         predicted=len(predictions),
         skipped=reasons.total(),
@@ -100,7 +103,7 @@ def predict(
         predictions=predictions,
         skip_reasons=dict(reasons),
         failures=failures,
-        warnings=reader.warnings + ([FRAMES_LEFT_OUT.format(f"{partial:,}")] if partial else []),
+        warnings=warnings + ([FRAMES_LEFT_OUT.format(f"{partial:,}")] if partial else []),
     )
     if out is not None:
         header, *rows = prediction_table(result)

@@ -7,14 +7,12 @@ import numpy as np
 from featmem.learn.metrics import Scores
 from featmem.memory import sharing
 from featmem.memory.catalog import UNLABELLED
-from featmem.memory.contents import Contents
 from featmem.memory.memory import Memory, viewing
 from featmem.memory.models import Version
-from featmem.memory.records import SPLITS, TEST, TRAIN, State
+from featmem.memory.records import SPLITS, State
 from featmem.memory.sharing import Peer
 from featmem.recipe import Recipe
-
-_LISTED_CLASSES = 10
+from featmem.workflows.class_warnings import split_warnings
 
 
 @dataclass(frozen=True)
@@ -98,8 +96,12 @@ def status(memory: Memory) -> Status:
         )
 
 
+def stored_scores(version: Version) -> Scores | None:
+    return Scores.from_json(version.scores) if version.scores else None
+
+
 def describe(version: Version) -> ModelVersion:
-    scores = Scores.from_json(version.scores) if version.scores else None
+    scores = stored_scores(version)
     return ModelVersion(
         model=version.number,
         parent=version.parent,
@@ -112,21 +114,3 @@ def describe(version: Version) -> ModelVersion:
         balanced_accuracy=scores.balanced_accuracy if scores else None,
         auroc=scores.auroc if scores else None,
     )
-
-
-def split_warnings(contents: Contents) -> list[str]:
-    records = contents.records
-    train, test = (
-        contents.catalog.class_counts(records["labels"][records["split"] == split]).keys()
-        for split in (TRAIN, TEST)
-    )
-    gaps = (
-        (test - train, "training record, so they cannot be learned"),
-        (train - test, "test record, so they cannot be scored"),
-    )
-    return [f"Classes without a {problem}: {_some(names)}." for names, problem in gaps if names]
-
-
-def _some(names: set[str]) -> str:
-    more = f" and {len(names) - _LISTED_CLASSES:,} more" if len(names) > _LISTED_CLASSES else ""
-    return ", ".join(sorted(names)[:_LISTED_CLASSES]) + more

@@ -16,11 +16,12 @@ from featmem.memory.contents import Changes, Contents
 from featmem.memory.memory import Memory, changing, vault_of, viewing
 from featmem.memory.models import Learning
 from featmem.vault.log import Event
+from featmem.workflows.class_warnings import recall_warnings, split_warnings
 from featmem.workflows.episodes import training_episode
 from featmem.workflows.lessons import Lesson, learn_version, relearn
 from featmem.workflows.progress import Progress, silent
 from featmem.workflows.scoring import Answers, ModelLoader, held_out_rows
-from featmem.workflows.status import split_warnings
+from featmem.workflows.status import stored_scores
 
 
 @dataclass(frozen=True)
@@ -138,7 +139,7 @@ def _learn(
     changes.counters.episode = lesson.number
     changes.learning = Learning(settings.learner, settings.keep)
     counts = {"records": len(lesson.rows), "new": len(new), "dropped": dropped}
-    warnings = [*split_warnings(changes), *_idle_options(lesson)]
+    warnings = [*split_warnings(changes), *recall_warnings(scores), *_idle_options(lesson)]
     changes.commit(
         Event("update", counts, id_sets.span(changes.records["id"][new]), [version.number])
     )
@@ -189,7 +190,7 @@ def _newest(contents: Contents) -> UpdateResult:
         new_records=0,
         dropped=0,
         relearned=[],
-        scores=Scores.from_json(version.scores) if version.scores else None,
+        scores=stored_scores(version),
         previous_scores=None,
         warnings=[],
     )

@@ -76,15 +76,26 @@ def test_an_update_prints_each_recall_beside_the_previous_one(taught):
     write_pictures(Path("new/train"), ["checks"], 12)
     write_pictures(Path("new/test"), ["checks"], 4, start=100)
     lines = [line.split() for line in taught("update", "new").out.splitlines()]
-    assert ["rows", "4", "100.0%", "100.0%"] in lines
-    assert ["checks", "4", "100.0%", "-"] in lines
+    assert ["rows", "4", "100.0%", "100.0%", "1.000"] in lines
+    assert ["checks", "4", "100.0%", "-", "1.000"] in lines
     assert "Acc 100.0%, Fgt 0.0%" in taught("evaluate").out
     assert "checks (16), columns (16), rows (16)" in taught("status").out
 
 
 def test_the_next_step_for_unlabelled_records_is_label(site):
+    assert "Next: `featmem ingest" in site("status").out
     write_pictures(Path("images"), ["rows"], 1)
     assert "Next: `featmem label" in site("ingest", "images", "--labels", "none").out
+    assert "Next: `featmem label" in site("status").out
+
+
+def test_update_and_predict_name_a_class_that_the_model_misses(site):
+    write_pictures(Path("images/train"), ["rows", "columns"], 12)
+    write_pictures(Path("images/test"), ["rows"], 5, start=100)
+    write_pictures(Path("images/other"), ["rows"], 5, start=200)
+    Path("images/other/rows").rename("images/test/columns")
+    for command in ("update", "predict"):
+        assert "missed most test records of: columns." in site(command, "images").err
 
 
 def test_predictions_go_to_standard_output_by_default(taught):
