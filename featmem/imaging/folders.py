@@ -10,16 +10,13 @@ from featmem.imaging.failures import Failed, Skipped
 from featmem.imaging.formats import identify
 from featmem.imaging.sheet_labels import is_no_finding
 from featmem.imaging.sources import Source
+from featmem.imaging.splits import SPLIT_FOLDERS, Split
 from featmem.labels import MAX_CLASSES, Labels
 
-_SPLITS = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "test", "testing"), "test"),
-}
 
-
-def folder_split(source: Source) -> str | None:
-    return next((_SPLITS[name] for name in map(str.casefold, _up(source)) if name in _SPLITS), None)
+def folder_split(source: Source) -> Split | None:
+    names = map(str.casefold, _up(source))
+    return next((SPLIT_FOLDERS[name] for name in names if name in SPLIT_FOLDERS), None)
 
 
 class FolderLabels:
@@ -66,7 +63,7 @@ class FolderLabels:
 
 
 def _class_folder(source: Source) -> str:
-    return next((name for name in _up(source) if name.casefold() not in _SPLITS), "")
+    return next((name for name in _up(source) if name.casefold() not in SPLIT_FOLDERS), "")
 
 
 def _up(source: Source) -> list[str]:

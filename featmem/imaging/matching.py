@@ -5,12 +5,12 @@ from collections.abc import Collection, Iterable, Mapping
 
 from featmem.errors import InputError
 from featmem.imaging.keys import UID_KINDS
+from featmem.imaging.listing import first_few
 from featmem.imaging.matching_paths import ROW_IS_LONGER, Digest, Fit, PathIndex
 from featmem.imaging.sheet import Entry, Sheet
 from featmem.imaging.sheet_columns import KeyRole
 
 _UID = re.compile(r"[012](?:\.\d+){3,}")
-_LISTED = 5
 
 # What a column can hold, most specific first: for a value shaped like a UID, and for any other.
 _KINDS: dict[KeyRole, tuple[tuple[str, ...], tuple[str, ...]]] = {
@@ -57,10 +57,16 @@ class Matcher:
             wanted["stem"] = self._paths.stems
         return wanted
 
-    def check(self, images: Iterable[tuple[str, Mapping[str, int]]]) -> None:
-        """Raises `InputError` if a row could mean several files, or a file several rows.
+    @property
+    def checks_identifiers(self) -> bool:
+        """Whether `check` needs the images' identifiers besides their paths."""
+        return self._sheet.key_role == "any" and "patient" in self._ids
 
-        `images` has a display name and the digests for each file: once, whatever its frames.
+    def check(self, images: Iterable[tuple[str, Mapping[str, int]]]) -> None:
+        """Raises `InputError` where `match` would have to guess.
+
+        That is if a row could mean several files, a file several rows, or the key column two
+        kinds. `images` has a display name and the digests for each file: once, whatever its frames.
         """
         candidates = []
         for name, keys in images:
@@ -73,7 +79,6 @@ class Matcher:
         undecided = []
         for name, keys in candidates:
             rows, fit = self._paths.find(keys)
-            self._settle_kind(self._hits(keys, rows))
             if len(rows) > 1:
                 undecided.append((name, rows, fit))
             for key in rows:
@@ -89,19 +94,21 @@ class Matcher:
         for name, rows, fit in undecided:
             if not self._agree(rows := self._not_taken(rows, fit)):
                 raise self._rival_rows(name, rows)
+        if self.checks_identifiers:
+            for _, keys in candidates:
+                self._settle_kind(self._hits(keys, self._rows_of(keys)[0]))
 
     def match(self, keys: Mapping[str, int]) -> Entry | None:
         """The entry of an image's most specific key, if the sheet has one."""
-        rows, fit = self._paths.find(keys)
-        rows = self._not_taken(rows, fit)
-        hits = self._hits(keys, rows if self._agree(rows) else [])
+        rows, fit = self._rows_of(keys)
+        hits = self._hits(keys, rows)
         self._settle_kind(hits)
         if not hits:
             return None
-        if "file" in hits and fit[1] == ROW_IS_LONGER and keys.get("rooted"):
+        if rows and fit[1] == ROW_IS_LONGER and keys.get("rooted"):
             self._moved.update(rows)
         # A study's row has found its study, even where an image's own row overrides it.
-        self._used.update(hits.values(), rows if "file" in hits else ())
+        self._used.update(hits.values(), rows)
         return self._sheet.entries[next(hits[k] for k in _MOST_SPECIFIC_FIRST if k in hits)]
 
     def unmatched_rows(self) -> list[int]:
@@ -120,6 +127,12 @@ class Matcher:
             "folder with another name than PATH and were matched by their ends. "
             "Check that the sheet is about these images."
         ]
+
+    def _rows_of(self, keys: Mapping[str, int]) -> tuple[list[str], Fit]:
+        """The rows that name a file by its path, if they agree and no other file fits better."""
+        rows, fit = self._paths.find(keys)
+        rows = self._not_taken(rows, fit)
+        return rows if self._agree(rows) else [], fit
 
     def _hits(self, keys: Mapping[str, int], rows: list[str]) -> dict[str, str]:
         """The sheet's key that an image matches, by kind."""
@@ -141,7 +154,7 @@ class Matcher:
 
     def _settle_kind(self, hits: dict[str, str]) -> None:
         """Narrows down what a column such as `id` holds, and refuses evidence for two kinds."""
-        if self._sheet.key_role != "any":
+        if not self.checks_identifiers:
             return
         plain = {k: key for k, key in hits.items() if k in _PLAIN_KINDS and not _UID.fullmatch(key)}
         if not plain:
@@ -159,19 +172,14 @@ class Matcher:
         others = f" {len(shared) - 1:,} more rows are ambiguous too." if len(shared) > 1 else ""
         return InputError(
             f"Label sheet {self._sheet.name}: line {self._sheet.entries[shared[0]].rows[0]} could "
-            f"mean any of {len(files):,} images: {_some(files)}.{others} Give each file's whole "
-            "path below PATH in the sheet, or choose a column of UIDs with --key-column."
+            f"mean any of {len(files):,} images: {first_few(files)}.{others} Give each file's "
+            "whole path below PATH in the sheet, or choose a column of UIDs with --key-column."
         )
 
     def _rival_rows(self, name: str, rows: list[str]) -> InputError:
-        lines = [str(self._sheet.entries[key].rows[0]) for key in rows]
+        lines = [self._sheet.entries[key].rows[0] for key in rows]
         return InputError(
-            f"Label sheet {self._sheet.name}: lines {_some(lines)} disagree, and each could mean "
-            f"{name}. Give as PATH the folder where the sheet's paths start, or remove the rows "
-            "that are about other files."
+            f"Label sheet {self._sheet.name}: lines {first_few(lines)} disagree, and each could "
+            f"mean {name}. Give as PATH the folder where the sheet's paths start, or remove the "
+            "rows that are about other files."
         )
-
-
-def _some(items: list[str]) -> str:
-    more = len(items) - _LISTED
-    return ", ".join(items[:_LISTED]) + (f" and {more:,} more" if more > 0 else "")

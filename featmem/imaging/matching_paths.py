@@ -5,13 +5,13 @@ from collections.abc import Callable, Mapping
 from functools import cache
 
 from featmem.imaging.keys import TAIL_KINDS, folder_key, path_key, stem_of
+from featmem.imaging.splits import SPLIT_FOLDERS
 
 Digest = Callable[[str, str], int]
 # How well a row fits a file: whether the extension agrees, then how far the folders do.
 Fit = tuple[bool, int]
 
 _NAME_ONLY, ROW_IS_LONGER, _ROW_IS_SHORTER, _ROOT_AGREES, _SAME_PATH = range(5)
-_SPLIT_FOLDERS = ("train", "val", "valid", "validation", "test")
 
 
 class PathIndex:
@@ -49,10 +49,10 @@ class PathIndex:
         for start in range(len(folders)):
             rooted = self._digest("rooted", folder_key(folders[start:]))
             self._rooted.add(rooted)
-            if folders[start] in _SPLIT_FOLDERS:  # `test` is never a renamed copy of `train`.
+            if folders[start] in SPLIT_FOLDERS:  # `test` is never a renamed copy of `train`.
                 self._rooted.update(
                     self._digest("rooted", folder_key([sibling, *folders[start + 1 :]]))
-                    for sibling in _SPLIT_FOLDERS
+                    for sibling in SPLIT_FOLDERS
                 )
             places.append(("rooted", rooted))
             places.append(("longer", self._digest("folder", folder_key(folders[start + 1 :]))))

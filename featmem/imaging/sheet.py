@@ -7,10 +7,10 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 from sys import intern
-from typing import Literal
 
 from featmem.errors import InputError
 from featmem.imaging.keys import id_key, path_key
+from featmem.imaging.listing import first_few, quoted
 from featmem.imaging.sheet_cells import Table, open_tables
 from featmem.imaging.sheet_columns import (
     ColumnOptions,
@@ -27,16 +27,11 @@ from featmem.imaging.sheet_labels import (
     read_labels,
     value_of,
 )
+from featmem.imaging.splits import SPLIT_CELLS, Split
 from featmem.labels import Labels
 
-Split = Literal["train", "test"]
-
-_SPLITS: dict[str, Split | None] = {
-    "": None,
-    **dict.fromkeys(["train", "training"], "train"),
-    **dict.fromkeys(["test", "testing", "val", "valid", "validate", "validation", "dev"], "test"),
-}
 _ROUNDED_BY_EXCEL = re.compile(r"\d(?:[.,]\d+)?E\+\d{2,3}", re.IGNORECASE)
+_DATED_BY_EXCEL = re.compile(r"\d{4}-\d\d-\d\d 00:00:00")
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _RSNA_CLASSES = {"Lung Opacity", "No Lung Opacity / Not Normal"}
 _FOOTERS = {"total", "totals", "total:", "grand total", "sum", "summe"}
@@ -72,6 +67,7 @@ class Sheet:
     keyless: list[int]
     notes: list[str]
     ingest_notes: list[str]
+    warnings: list[str]
     is_list: bool
     """It lists each image's findings, and so cannot deny one that it never names."""
 
@@ -93,13 +89,14 @@ def read_sheet(
     label_column: str | None = None,
     patient_column: str | None = None,
     known_findings: frozenset[str] = frozenset(),
+    slides: bool = False,
 ) -> Sheet:
     """Reads a CSV, TSV or xlsx label sheet. Raises `InputError` where it would have to guess.
 
-    A list that says nothing but `No Finding` denies `known_findings`.
+    `known_findings` help to split a list, and one that says nothing but `No Finding` denies them.
     """
     try:
-        options = ColumnOptions(key_column, label_column, patient_column)
+        options = ColumnOptions(key_column, label_column, patient_column, slides)
         with open_tables(path) as tables:
             table, columns = find_columns(tables, options)
             rows = list(_rows(table, columns))
@@ -118,10 +115,12 @@ def read_sheet(
                 "Choose the column that names the images with --key-column."
             )
         reading = read_labels(
-            lines, columns, multi_label=multi_label, chosen=label_column is not None
+            lines,
+            columns,
+            multi_label=multi_label,
+            chosen=label_column is not None,
+            known_findings=known_findings,
         )
-        if reading.listed == frozenset():
-            reading = replace(reading, listed=known_findings)
         sheet = _sheet(path.name, rows, columns, reading, multi_label)
     except InputError as error:
         raise InputError(f"Label sheet {path}: {error}") from None
@@ -148,17 +147,13 @@ def _rows(table: Table, columns: Columns) -> Iterator[_Row]:
         cells += [""] * (len(names) - len(cells))
         key = cells[columns.key]
         folded = key.casefold()
-        # Sheets that were joined repeat their header.
+        if folded == key_header:
+            _check_repeated_header(line, cells, columns)
         if folded == key_header or folded in _FOOTERS:
             continue
         label = tuple([cells[place] for place in label_places])
         patient = "" if columns.patient is None else cells[columns.patient]
-        for identifier in (key, patient):
-            if _ROUNDED_BY_EXCEL.fullmatch(identifier):
-                raise InputError(
-                    f"line {line} has {identifier!r}, a long identifier that a spreadsheet has "
-                    "rounded. Export the list again, with that column formatted as text."
-                )
+        _refuse_converted(line, (key, patient), "" if columns.label is None else label[0])
         yield _Row(
             line,
             value_of(key),
@@ -166,6 +161,32 @@ def _rows(table: Table, columns: Columns) -> Iterator[_Row]:
             intern(value_of(patient)),
             "" if columns.split is None else intern(value_of(cells[columns.split]).casefold()),
         )
+
+
+def _check_repeated_header(line: int, cells: list[str], columns: Columns) -> None:
+    """Sheets that were joined repeat their header, perhaps with the columns in another order."""
+    for place in (*columns.flags, columns.label, columns.patient, columns.split):
+        if place is not None and header_key(cells[place]) != header_key(columns.names[place]):
+            raise InputError(
+                f"line {line} is a second header, with other columns than line {columns.line}. "
+                "Remove the wrong one, or save the two tables as two files."
+            )
+
+
+def _refuse_converted(line: int, identifiers: tuple[str, str], label: str) -> None:
+    """A spreadsheet takes a long id for a number, and a grade such as `3-4` for a date."""
+    for cell in identifiers:
+        if _ROUNDED_BY_EXCEL.fullmatch(cell):
+            raise InputError(
+                f"line {line} has {cell!r}, a long identifier that a spreadsheet has "
+                "rounded. Export the list again, with that column formatted as text."
+            )
+    for cell in (*identifiers, label):
+        if _DATED_BY_EXCEL.fullmatch(cell):
+            raise InputError(
+                f"line {line} has a key, patient or label that a spreadsheet has made a date. "
+                "Format that column as text, and enter it again."
+            )
 
 
 def _refuse_row_numbers(rows: list[_Row], columns: Columns) -> None:
@@ -180,7 +201,8 @@ def _refuse_row_numbers(rows: list[_Row], columns: Columns) -> None:
 
 
 def _settle_split(rows: list[_Row], columns: Columns) -> Columns:
-    stray = next((row for row in rows if row.key and row.split not in _SPLITS), None)
+    words = {"", *SPLIT_CELLS}
+    stray = next((row for row in rows if row.key and row.split not in words), None)
     if stray is None:
         return columns
     if columns.split_is_certain:
@@ -227,11 +249,17 @@ def _sheet(
 
     notes = [f"keys from column {columns.names[columns.key]!r}", reading.note]
     if several:
-        problem = f"lines {', '.join(map(str, several[0][:10]))} give one key different labels"
+        problem = f"lines {first_few(several[0])} give one key different labels"
         usual = max(_ROW_PER_FINDING_KEYS, _ROW_PER_FINDING_SHARE * len(entries))
         if columns.has_boxes or len(several) >= usual:
             raise InputError(f"{problem} ({len(several)} keys in all). {MULTI_LABEL_REMEDY}")
         notes.append(f"{problem}; several findings an image need `init --multi-label`")
+    warnings = []
+    if reading.doubtful:
+        warnings.append(
+            f"Each of these was read as one finding: {quoted(reading.doubtful)}. If it stands "
+            "for several, put | between them, and run `featmem label`."
+        )
     return Sheet(
         name=name,
         key_column=columns.names[columns.key],
@@ -245,6 +273,7 @@ def _sheet(
             for what, place in (("patients", columns.patient), ("splits", columns.split))
             if place is not None
         ],
+        warnings=warnings,
         is_list=reading.listed is not None,
     )
 
@@ -261,7 +290,7 @@ def _merge(group: list[_Row], reading: Reading, *, has_split: bool) -> tuple[Ent
     patients = {row.patient for row in group if row.patient}
     if len(patients) > 1 and len({id_key(patient) for patient in patients}) == 1:
         patients = {next(row.patient for row in group if row.patient)}
-    splits = {_SPLITS[row.split] for row in group if has_split and row.split}
+    splits = {SPLIT_CELLS[row.split] for row in group if has_split and row.split}
     agreed = (
         len(patients) <= 1
         and len(splits) <= 1

@@ -2,45 +2,57 @@
 
 import itertools
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from featmem.errors import InputError
 from featmem.imaging.keys import id_key
+from featmem.imaging.listing import quoted
 from featmem.imaging.sheet_cells import Row, Table
 
 KeyRole = Literal["file", "sop", "series", "study", "accession", "any", "patient", "rsna"]
 
 _HEADER_SEARCH_ROWS = 100
-_LISTED_COLUMNS = 30
+# What a key looks like, unlike a column's name or the words and dates of a title.
+_IDENTIFIER = re.compile(r"(?!\d+[-./]\d+[-./]\d+$)[^\s\d]*\d\S*|.*\.[A-Za-z]{3,5}")
 
 # Headers are compared as `header_key` gives them. In each list, an earlier pattern wins.
 _PATIENT = (
     "(patient|pat|subject)(id|no|nr|number|identifier)|pid|mrn|medicalrecordnumber|patientenid",
     "patient|subject",
 )
-_KEYS: tuple[tuple[KeyRole, str], ...] = (
-    ("file", "(image|img|dicom)?(file)?path|rel(ative)?path|fullpath|pfad"),
-    ("file", "(image|img|dicom)?file(name)?|fname|datei(name)?|fichier|archivo"),
-    ("file", "(image|img)(name|index|id)?|(file)?stem|fileid|isicid|idcode|dicomid|bild"),
-    ("sop", "sop(instance)?(uid)?|(instance|image)uid"),
-    ("series", "series(instance)?uid"),
-    ("study", "study(instance)?uid"),
-    ("accession", "accession(number|no|nr|num|id)?|acc(no|nr|num|number)"),
-    ("any", "id|key|uid"),
-    ("study", "study(id)?"),
-    ("series", "series(id)?"),
-    *(("patient", pattern) for pattern in _PATIENT),
-    ("file", "name"),
-)
+_FILE_KEYS: dict[str, KeyRole] = {
+    "(image|img|dicom)?(file)?path|rel(ative)?path|fullpath|pfad": "file",
+    "(image|img|dicom)?file(name)?|fname|datei(name)?|fichier|archivo": "file",
+}
+_KEYS: dict[str, KeyRole] = {
+    **_FILE_KEYS,
+    "(image|img)(name|index|id)?|(file)?stem|fileid|isicid|idcode|dicomid|bild": "file",
+    "sop(instance)?(uid)?|(instance|image)uid": "sop",
+    "series(instance)?uid": "series",
+    "study(instance)?uid": "study",
+    "accession(number|no|nr|num|id)?|acc(no|nr|num|number)": "accession",
+    "id|key|uid": "any",
+    "study(id)?": "study",
+    "series(id)?": "series",
+    **dict.fromkeys(_PATIENT, "patient"),
+    "name": "file",
+}
+_CASE = "caseid"
+_SLIDE_KEYS: dict[str, KeyRole] = {
+    **_FILE_KEYS,
+    "(slide|wsi)(id|name)?": "file",
+    _CASE: "any",
+    **_KEYS,
+}
 _LABEL = (
     "labels?",
     "(finding|class)(labels?|names?)|findings?|class(es)?|diagnos[ie]s|dx|level|target|category"
     "|groundtruth|encodedpixels|diagnose|befund|klasse",
     "grade|pathology|disease",
 )
-_LESION = ("lesion(id)?",)
+_LESION = "lesion(id)?"
 _SPLIT = ("(data)?split",)
 # These often mean something else, such as the source of the data, so their values decide.
 _MAYBE_SPLIT = ("(sub|data)?set|partition|fold|phase|usage|traintest",)
@@ -58,6 +70,16 @@ class ColumnOptions:
     key: str | None = None
     label: str | None = None
     patient: str | None = None
+    slides: bool = False
+    """Pathology's sheets call the image `slide_id` and the patient `case_id`."""
+
+    @property
+    def key_roles(self) -> dict[str, KeyRole]:
+        return _SLIDE_KEYS if self.slides else _KEYS
+
+    @property
+    def patient_patterns(self) -> tuple[str, ...]:
+        return (*_PATIENT, _CASE if self.slides else _LESION)
 
 
 @dataclass(frozen=True)
@@ -79,36 +101,36 @@ class Columns:
     has_boxes: bool
 
 
+class _Score(NamedTuple):
+    """How much a row with a key's name looks like the header. Earlier fields count more."""
+
+    heads_keys: bool
+    has_label: bool
+    width: int
+
+
 def header_key(name: str) -> str:
     """A header without letter case, spacing or punctuation."""
     return re.sub(r"[\W_]", "", id_key(name))
 
 
-def listing(names: Iterable[str]) -> str:
-    """Quoted names for a message."""
-    quoted = [repr(name[:60]) for name in names if name]
-    more = len(quoted) - _LISTED_COLUMNS
-    return ", ".join(quoted[:_LISTED_COLUMNS]) + (f" and {more} more" if more > 0 else "")
-
-
 def find_columns(tables: list[Table], options: ColumnOptions) -> tuple[Table, Columns]:
     """The table whose header is recognised best, and that header's columns."""
+    tops = [(table, list(_first_rows(table))) for table in tables]
+    if not any(rows for _, rows in tops):
+        raise InputError("it is empty. It needs a header such as 'file,label' and rows below it.")
     headers = [
-        (_header_score(row[1], options), table, row)
-        for table in tables
-        for row in _first_rows(table)
+        (score, table, row) for table, rows in tops for score, row in _headers(rows, options)
     ]
     if not headers:
-        raise InputError("it is empty. It needs a header such as 'file,label' and rows below it.")
-    score, table, (line, names) = max(headers, key=lambda header: header[0])
-    if not score[0]:
-        raise _no_header(max(headers, key=lambda header: len(header[2][1]))[2][1], options)
+        raise _no_header(max((cells for _, rows in tops for _, cells in rows), key=len), options)
+    best, table, (line, names) = max(headers, key=lambda header: header[0])
     rivals = dict.fromkeys(
-        other.worksheet or "" for theirs, other, _ in headers if theirs[0] == score[0]
+        other.worksheet or "" for score, other, _ in headers if score.has_label >= best.has_label
     )
     if len(rivals) > 1:
         raise InputError(
-            f"the worksheets {listing(rivals)} all look like label sheets. "
+            f"the worksheets {quoted(rivals)} all look like label sheets. "
             "Hide the others, or save the right one as a file of its own."
         )
     return table, _columns(line, names, options)
@@ -123,17 +145,31 @@ def _first_rows(table: Table) -> Iterable[Row]:
             raise
 
 
-def _header_score(cells: list[str], options: ColumnOptions) -> tuple[int, int]:
-    """How much a row looks like the header: a key and labels, a key alone, or neither."""
-    keys = [header_key(cell) for cell in cells if cell]
-    if options.key is not None:
-        has_key = header_key(options.key) in keys
-    else:
-        has_key = any(_matching(keys, [pattern]) for _, pattern in _KEYS)
-    if len(keys) < 2 or not has_key:
-        return 0, 0
-    has_label = header_key(options.label) in keys if options.label else _matching(keys, _LABEL)
-    return 2 if has_label else 1, len(keys)
+def _headers(rows: list[Row], options: ColumnOptions) -> Iterator[tuple[_Score, Row]]:
+    """The rows that name a key column. A title may, but another such row comes before any key."""
+    key_patterns = options.key_roles if options.key is None else [header_key(options.key)]
+    label_patterns = _LABEL if options.label is None else [header_key(options.label)]
+    names = [[header_key(cell) for cell in cells] for _, cells in rows]
+    widths = [sum(map(bool, cells)) for _, cells in rows]
+    key_places = [
+        _matching(row, key_patterns) if width > 1 else []
+        for row, width in zip(names, widths, strict=True)
+    ]
+
+    def heads_keys(header: int) -> bool:
+        place = key_places[header][0]
+        for below in range(header + 1, len(rows)):
+            cell = "".join(rows[below][1][place : place + 1])
+            if widths[below] > 1 and _IDENTIFIER.fullmatch(cell):
+                return True
+            if key_places[below] and names[below] != names[header]:
+                break
+        return False
+
+    for at, row in enumerate(rows):
+        if key_places[at]:
+            has_label = bool(_matching(names[at], label_patterns))
+            yield _Score(heads_keys(at), has_label, widths[at]), row
 
 
 def _no_header(cells: list[str], options: ColumnOptions) -> InputError:
@@ -141,7 +177,7 @@ def _no_header(cells: list[str], options: ColumnOptions) -> InputError:
     if any(re.search(r"\d{3}|\.\w{3}$", cell) for cell in cells):
         found = "The first line should name the columns, as in 'file,label'."
     else:
-        found = f"Its columns are {listing(cells)}."
+        found = f"Its columns are {quoted(cells)}."
     if sum(map(bool, cells)) < 2:
         return InputError(
             "it has only one column. It needs a key and a label, as in 'file,label', "
@@ -167,7 +203,7 @@ def _only(found: list[int], names: list[str], role: str) -> int | None:
         rivals = [names[place] for place in found]
         choosable = role != "split" and len(set(rivals)) > 1
         remedy = f"Choose one with --{role}-column." if choosable else "Rename or remove one."
-        raise InputError(f"the columns {listing(rivals)} could each hold the {role}. {remedy}")
+        raise InputError(f"the columns {quoted(rivals)} could each hold the {role}. {remedy}")
     return found[0] if found else None
 
 
@@ -184,7 +220,7 @@ def _chosen(name: str, names: list[str], role: str) -> int:
     place = _only(_named(name, names), names, role)
     if place is None:
         raise InputError(
-            f"it has no column {name!r} (--{role}-column). Its columns are {listing(names)}."
+            f"it has no column {name!r} (--{role}-column). Its columns are {quoted(names)}."
         )
     return place
 
@@ -205,16 +241,18 @@ def _columns(line: int, names: list[str], options: ColumnOptions) -> Columns:
     if options.patient is not None:
         patient: int | None = _chosen(options.patient, names, "patient")
     else:
-        patient = _only(_matching(keys, _PATIENT + _LESION), names, "patient")
+        patient = _only(_matching(keys, options.patient_patterns), names, "patient")
 
     if options.key is not None:
         key: int | None = _chosen(options.key, names, "key")
     else:
-        key = _only(_matching(keys, (pattern for _, pattern in _KEYS)), names, "key")
+        key = _only(_matching(keys, options.key_roles), names, "key")
     if key is None:
         raise _no_header(names, options)
-    fallback: KeyRole = "patient" if key == patient and options.patient else "any"
-    role = next((role for role, pattern in _KEYS if re.fullmatch(pattern, keys[key])), fallback)
+    roles = (role for name, role in options.key_roles.items() if re.fullmatch(name, keys[key]))
+    role = next(roles, "patient" if key == patient and options.patient else "any")
+    if key == patient and keys[key] == _CASE:
+        role = "patient"
 
     certain = _matching(keys, _SPLIT)
     split = _only(certain or _matching(keys, _MAYBE_SPLIT)[:1], names, "split")
@@ -230,6 +268,6 @@ def _columns(line: int, names: list[str], options: ColumnOptions) -> Columns:
                 for place, name in enumerate(keys)
                 if place not in (key, patient, split)
                 and not _NEVER_A_FINDING.fullmatch(name)
-                and not _matching([name], (pattern for _, pattern in _KEYS))
+                and not _matching([name], options.key_roles)
             ]
     return Columns(line, names, key, role, label, flags, patient, split, bool(certain), has_boxes)

@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from featmem.errors import InputError
-from featmem.imaging.sheet_columns import Columns, header_key, listing
+from featmem.imaging.listing import quoted
+from featmem.imaging.sheet_columns import Columns, header_key
 from featmem.labels import MAX_CLASSES, Labels, class_key
 
 Cells = tuple[str, ...]
@@ -22,6 +23,8 @@ _NO_FINDING_KEYS = {"nofinding", "nofindings"}
 _MISSING = {"", "-", "--", "?", "na", "n/a", "n.a.", "nan", "null", "<na>", "#n/a", "#nv"}
 _FORMULA_ERROR = re.compile(r"#[A-Z/0]+[!?]")
 _QUOTED = re.compile(r"'([^']*)'|\"([^\"]*)\"")
+# These join two findings as often as they belong to one name, such as `Nodule/Mass`.
+_JOINERS = r"(?i)[/\\+&,]|\sand\s"
 _MINUS_SIGNS = ("-", "\u2212", "\u2013")
 _WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0{1,2}")
 _FLAGS: dict[str, bool | None] = {
@@ -43,6 +46,8 @@ class Reading:
     labels: Mapping[Cells, Labels]
     note: str
     listed: frozenset[str] | None = None
+    doubtful: tuple[str, ...] = ()
+    """New findings whose names may each be several."""
 
 
 def value_of(cell: str) -> str:
@@ -54,18 +59,23 @@ def value_of(cell: str) -> str:
 
 
 def read_labels(
-    lines: Mapping[Cells, list[int]], columns: Columns, *, multi_label: bool, chosen: bool
+    lines: Mapping[Cells, list[int]],
+    columns: Columns,
+    *,
+    multi_label: bool,
+    chosen: bool,
+    known_findings: frozenset[str],
 ) -> Reading:
     """Reads the distinct label cells in `lines`. `chosen` says that the user named the columns."""
     # Alone, a dash is a blank. In a column that has a plus too, it is a result.
     signed = {place for cells in lines for place, cell in enumerate(cells) if set(cell) == {"+"}}
     if not signed:
-        return _read(lines, columns, multi_label, chosen)
+        return _read(lines, columns, multi_label, chosen, known_findings)
     spelled = {cells: _spell_minus(cells, signed) for cells in lines}
     spelled_lines: dict[Cells, list[int]] = defaultdict(list)
     for cells, where in lines.items():
         spelled_lines[spelled[cells]] += where
-    reading = _read(spelled_lines, columns, multi_label, chosen)
+    reading = _read(spelled_lines, columns, multi_label, chosen, known_findings)
     return replace(reading, labels={cells: reading.labels[spelled[cells]] for cells in lines})
 
 
@@ -77,7 +87,11 @@ def _spell_minus(cells: Cells, places: set[int]) -> Cells:
 
 
 def _read(
-    lines: Mapping[Cells, list[int]], columns: Columns, multi_label: bool, chosen: bool
+    lines: Mapping[Cells, list[int]],
+    columns: Columns,
+    multi_label: bool,
+    chosen: bool,
+    known_findings: frozenset[str],
 ) -> Reading:
     if columns.label is None:
         return _flag_columns(lines, columns, multi_label, chosen)
@@ -91,7 +105,9 @@ def _read(
         return _findings(lines, {0: name})
     if values - {""} == {"0", "1", "-1"} and not holds_classes:
         return _two_classes(lines, 0, name)
-    return _names(lines, name, multi_label)
+    if multi_label:
+        return _lists(lines, name, known_findings)
+    return _one_class(lines, name)
 
 
 class _Classes:
@@ -116,38 +132,77 @@ def is_no_finding(name: str) -> bool:
     return header_key(name) in _NO_FINDING_KEYS
 
 
-def _names(lines: Mapping[Cells, list[int]], column: str, multi_label: bool) -> Reading:
-    alone = {class_key(part) for (cell,) in lines for part in cell.split("|")}
+def _one_class(lines: Mapping[Cells, list[int]], column: str) -> Reading:
+    alone = {class_key(cell) for (cell,) in lines}
     classes = _Classes()
     labels: dict[Cells, Labels] = {}
     for (cell,), where in lines.items():
-        names = frozenset(
-            NO_FINDING if multi_label and is_no_finding(name) else classes.add(name)
-            for name in _split_list(cell, alone, multi_label)
-        )
-        if len(names) > 1 and not multi_label:
+        names = _bracketed(cell) or _parts(cell, r"\|")
+        pieces = _parts(cell, r"[,;\n]")
+        if len(pieces) > 1 and all(_stands_alone(piece, alone) for piece in pieces):
+            names = pieces
+        labels[cell,] = Labels(frozenset(map(classes.add, names)))
+        if len(labels[cell,].positive) > 1:
             raise InputError(
                 f"line {where[0]} has several findings, {cell[:100]!r}. {MULTI_LABEL_REMEDY}"
             )
-        labels[cell,] = Labels(names)
-    if multi_label:
-        listed = frozenset(classes.names.values())
-        return Reading(labels, f"findings from column {column!r}", listed)
     return Reading(labels, f"labels from column {column!r}")
 
 
-def _split_list(cell: str, alone: set[str], multi_label: bool) -> list[str]:
-    if re.fullmatch(r"\[[,\s]*\]", _QUOTED.sub("", cell)):  # As pandas and JSON write a list.
-        items = [(single or double).strip() for single, double in _QUOTED.findall(cell)]
-        return [item for item in items if item] or [NO_FINDING]
-    names = []
-    for part in re.split(r"[|;\n]" if multi_label else r"\|", value_of(cell)):
-        pieces = [piece for piece in re.split(r"[,;\n]", part) if piece.strip()]
-        # "Carcinoma, NOS" is one name. "Mass, Edema" is two, if the sheet has one of them alone.
-        known = [class_key(piece) in alone and not piece.strip().isdigit() for piece in pieces]
-        is_list = any(known) if multi_label else all(known)
-        names += pieces if is_list else [part]
-    return [name for part in names if (name := value_of(part.strip()))]
+def _lists(lines: Mapping[Cells, list[int]], column: str, findings: frozenset[str]) -> Reading:
+    # A name that the memory has, or that a list puts in quotes, is one finding whatever it holds.
+    settled = {class_key(name) for (cell,) in lines for name in _bracketed(cell)}
+    settled.update(map(class_key, findings))
+    parts = {cell: _bracketed(cell) or _parts(cell, r"[|;\n]") for (cell,) in lines}
+    alone = settled | {class_key(part) for each in parts.values() for part in each}
+    classes = _Classes()
+    labels: dict[Cells, Labels] = {}
+    for (cell,), where in lines.items():
+        names = []
+        for part in parts[cell]:
+            names += [part] if class_key(part) in settled else _at_commas(part, alone, where[0])
+        labels[cell,] = Labels(
+            frozenset(NO_FINDING if is_no_finding(name) else classes.add(name) for name in names)
+        )
+    new = (name for key, name in classes.names.items() if key not in settled)
+    return Reading(
+        labels,
+        f"findings from column {column!r}",
+        listed=frozenset(classes.names.values()) or findings,
+        doubtful=tuple(name for name in new if len(_parts(name, _JOINERS)) > 1),
+    )
+
+
+def _at_commas(part: str, alone: set[str], line: int) -> list[str]:
+    """`Carcinoma, NOS` is one name. `Mass, Edema` is two, if one of them is known alone."""
+    pieces = _parts(part, ",")
+    names = pieces if any(_stands_alone(piece, alone) for piece in pieces) else [part]
+    for name in names:
+        for joined in (_parts(name, _JOINERS), name.split()):
+            # Kept as one name, it would deny the very findings that it spells.
+            if len(joined) > 1 and all(class_key(piece) in alone for piece in joined):
+                raise InputError(
+                    f"line {line} has {name[:100]!r}, which may be one finding or several. Write "
+                    f"{'|'.join(joined)[:100]} for several, or ['{name[:100]}'] for one."
+                )
+    return names
+
+
+def _stands_alone(piece: str, alone: set[str]) -> bool:
+    return class_key(piece) in alone and not piece.isdigit()  # `1,5` may be a decimal.
+
+
+def _bracketed(cell: str) -> list[str]:
+    """The names in a list as pandas and JSON write it; none if the cell is not one."""
+    if not re.fullmatch(r"\[[,\s]*\]", _QUOTED.sub("", cell)):
+        return []
+    items = [(single or double).strip() for single, double in _QUOTED.findall(cell)]
+    return [item for item in items if item] or [NO_FINDING]
+
+
+def _parts(cell: str, separators: str) -> list[str]:
+    parts = re.split(separators, value_of(cell))
+    return [name for part in parts if (name := value_of(part.strip()))]
 
 
 def _masks(lines: Mapping[Cells, list[int]], column: str, multi_label: bool) -> Reading:
@@ -175,7 +230,7 @@ def _flag_columns(
         if names or (columns.patient in (None, columns.key) and columns.split is None):
             raise InputError(
                 "no header says which column holds the labels. "
-                f"Its columns are {listing(columns.names)}. Choose one with --label-column."
+                f"Its columns are {quoted(columns.names)}. Choose one with --label-column."
             )
         return Reading(dict.fromkeys(lines, Labels()), "no labels")
     if multi_label:
@@ -218,7 +273,7 @@ def _findings(lines: Mapping[Cells, list[int]], flags: dict[int, str]) -> Readin
             frozenset(name for name, flag in stated if flag is False),
         )
         labels[cells] = shared.setdefault(found, found)
-    return Reading(labels, f"findings from the 0/1 columns {listing(flags.values())}")
+    return Reading(labels, f"findings from the 0/1 columns {quoted(flags.values())}")
 
 
 def _two_classes(lines: Mapping[Cells, list[int]], place: int, name: str) -> Reading:
@@ -240,8 +295,8 @@ def _one_hot(lines: Mapping[Cells, list[int]], flags: dict[int, str]) -> Reading
         ones = [place for place, flag in stated.items() if flag]
         if len(ones) != 1 and set(stated.values()) != {None}:
             raise InputError(
-                f"line {where[0]} marks {len(ones)} of the columns {listing(flags.values())}. "
+                f"line {where[0]} marks {len(ones)} of the columns {quoted(flags.values())}. "
                 f"{MULTI_LABEL_REMEDY} Or choose one column with --label-column."
             )
         labels[cells] = meaning[ones[0]] if ones else Labels()
-    return Reading(labels, f"labels from the one-hot columns {listing(flags.values())}")
+    return Reading(labels, f"labels from the one-hot columns {quoted(flags.values())}")

@@ -94,6 +94,13 @@ def gather(paths: Paths) -> list[Source]:
     return sources
 
 
+def read_headers(sources: list[Source]) -> Generator[Frame | Problem, None, None]:
+    """One frame without pixels for each file, or its problem, in order."""
+    frames = read_frames(sources, FrameChoice(), None, lambda _: None, lambda _: False)
+    with closing(frames):
+        yield from (item for _, item in frames)
+
+
 def read_frames(
     sources: list[Source],
     choice: FrameChoice,

@@ -14,7 +14,7 @@ from featmem.memory import id_sets
 from featmem.memory.contents import Contents
 from featmem.memory.memory import Memory, PathLike, changing
 from featmem.vault.log import Event
-from featmem.workflows.frames import FrameChoice, Paths, Problem, gather, read_frames
+from featmem.workflows.frames import Paths, Problem, gather, read_headers
 from featmem.workflows.labelling import Labeller, LabelOptions, sheet_warnings
 from featmem.workflows.progress import count_of
 from featmem.workflows.slide_sheets import for_slides
@@ -130,8 +130,7 @@ def _by_files(contents: Contents, options: LabelOptions, paths: Paths) -> _Match
     labeller = Labeller(options, contents, sources)
     by_file: dict[int, Labels] = {}
     disputed, failures = set(), []
-    headers = read_frames(sources, FrameChoice(), None, lambda _: np.empty(0), lambda _: False)
-    for _, item in headers:
+    for item in read_headers(sources):
         if isinstance(item, Problem):
             failures += [item] if item.outcome == "failed" else []
         elif labels := contents.catalog.respell(labeller.facts(item.source, item.header).labels):

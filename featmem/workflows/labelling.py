@@ -3,14 +3,18 @@
 import os
 import re
 import threading
+from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path, PurePath
+from typing import ClassVar
 
 from featmem.errors import InputError, UsageError
 from featmem.imaging.folders import FolderLabels, folder_split
 from featmem.imaging.header import Header
 from featmem.imaging.keys import id_key, image_keys
+from featmem.imaging.listing import first_few
 from featmem.imaging.matching import Matcher
 from featmem.imaging.sheet import Sheet, read_sheet
 from featmem.imaging.sources import Source
@@ -19,9 +23,11 @@ from featmem.memory.contents import Contents
 from featmem.memory.memory import PathLike
 from featmem.memory.pseudonyms import normal_id
 from featmem.memory.records import SPLITS
+from featmem.workflows.frames import Frame, read_headers
 from featmem.workflows.progress import count_of
 
 _LISTED_LINES = 8
+_NO_HEADER = Header(is_dicom=False, frames=1, encoding="")
 
 
 @dataclass(frozen=True)
@@ -33,6 +39,7 @@ class LabelOptions:
     patient_column: str | None = None
     patient_from: str | None = None
     split: str = "auto"
+    slides: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         if self.split not in ("auto", *SPLITS):
@@ -67,6 +74,7 @@ class LabelOptions:
             key_column=self.key_column,
             label_column=self.label_column,
             patient_column=self.patient_column,
+            slides=self.slides,
         )
 
 
@@ -100,21 +108,20 @@ class Labeller:
         self.sheet = options.read_sheet(contents)
         self.matcher = Matcher(self.sheet, self._digest) if self.sheet else None
         if self.matcher:
-            self.matcher.check((s.name, self._keys(s)) for s in sources if not s.is_system_file)
+            files = [source for source in sources if not source.is_system_file]
+            self.matcher.check(self._keys_to_check(files, self.matcher))
 
     def path_keys(self, source: Source) -> dict[str, int]:
-        return self._keys(source)
+        return self._keys(source, _NO_HEADER)
 
     def facts(self, source: Source, header: Header) -> Facts:
-        keys = self._keys(source, header)
         from_path = self._patient_in_path(source)
-        if from_path:
-            keys |= self._keys(source, patient=from_path)
+        keys = self._keys(source, header, from_path)
         with self._lock:
             entry = self.matcher.match(keys) if self.matcher else None
         patient_id = from_path or normal_id(entry.patient if entry else "") or header.patient_id
         if patient_id != header.patient_id and not from_path:
-            keys |= self._keys(source, patient=patient_id)
+            keys = self._keys(source, header, patient_id)
         issuer = header.issuer or self._about.site
         doubts = {
             "no id in path": bool(self._options.patient_from) and not from_path,
@@ -129,19 +136,28 @@ class Labeller:
             doubts=tuple(doubt for doubt, applies in doubts.items() if applies),
         )
 
-    def _keys(
-        self, source: Source, header: Header | None = None, *, patient: str = ""
-    ) -> dict[str, int]:
-        ids = {"patient": patient}
-        if header:
-            ids = {
-                "sop": header.sop_uid,
-                "series": header.series_uid,
-                "study": header.study_uid,
-                "accession": header.accession,
-                "patient": header.patient_id,
-            }
-        texts = image_keys(source.relative, root=_root_name(source), **ids)
+    def _keys_to_check(
+        self, sources: list[Source], matcher: Matcher
+    ) -> Iterator[tuple[str, dict[str, int]]]:
+        if not matcher.checks_identifiers:
+            yield from ((source.name, self.path_keys(source)) for source in sources)
+            return
+        # This reads every file once more, but a run that stopped later would have stored guesses.
+        with closing(read_headers(sources)) as items:
+            for source, item in zip(sources, items, strict=True):
+                header = item.header if isinstance(item, Frame) else _NO_HEADER
+                yield source.name, self._keys(source, header, self._patient_in_path(source))
+
+    def _keys(self, source: Source, header: Header, patient: str = "") -> dict[str, int]:
+        texts = image_keys(
+            source.relative,
+            root=_root_name(source),
+            sop=header.sop_uid,
+            series=header.series_uid,
+            study=header.study_uid,
+            accession=header.accession,
+            patient=patient or header.patient_id,
+        )
         return {kind: self._digest(kind, text) for kind, text in texts.items()}
 
     def _patient_in_path(self, source: Source) -> str:
@@ -185,21 +201,17 @@ def _root_name(source: Source) -> str:
 def sheet_warnings(sheet: Sheet | None, matcher: Matcher | None) -> list[str]:
     if not sheet or not matcher:
         return []
-    warnings = matcher.warnings()
+    warnings = [*sheet.warnings, *matcher.warnings()]
     if unmatched := matcher.unmatched_rows():
+        lines = first_few(unmatched, _LISTED_LINES)
         warnings.append(
-            f"{count_of(len(unmatched), 'sheet row')} matched no image: line {_some(unmatched)}. "
+            f"{count_of(len(unmatched), 'sheet row')} matched no image: line {lines}. "
             "If that is unexpected, check --key-column."
         )
     if sheet.conflicts:
-        lines = _some([line for group in sheet.conflicts for line in group])
+        lines = first_few([line for group in sheet.conflicts for line in group], _LISTED_LINES)
         warnings.append(
             f"The sheet contradicts itself about {count_of(len(sheet.conflicts), 'key')}, which "
             f"got no label: line {lines}. Correct it, then run `featmem label`."
         )
     return warnings
-
-
-def _some(lines: list[int]) -> str:
-    more = len(lines[_LISTED_LINES:])
-    return ", ".join(map(str, lines[:_LISTED_LINES])) + (f" and {more:,} more" if more else "")

@@ -55,6 +55,7 @@ def matched(matcher, images):
         (["MU\u0308LLER.png"], ["a/müller.png"], [0]),
         (["007", "7"], ["7.png", "007.png", "07.png", "7.json"], [1, 0, None, None]),
         (["x.jpg"], ["x.dcm"], [0]),
+        (["x.dcm", "y"], ["x.dcm.png", "y.dcm.png"], [0, 1]),
         (["x.jpg"], ["x.png", "x.jpg"], [None, 0]),
         (["x.jpg", "x.png"], ["x.png", "x.jpg"], [1, 0]),
         (["a/x.jpg", "b/x"], ["b/x.dcm", "a/x.dcm"], [1, 0]),
@@ -71,6 +72,7 @@ def test_paths(matcher, rows, files, expected):
         (["a/1.png", "b/1.png"], "b", 1, 0),
         (["a/1.png", "b/2.png"], "b", None, 0),
         (["train/1.png"], "test", None, 0),
+        (["training/1.png"], "testing", None, 0),
         (["D:/export/1.png"], "copy", 0, 1),
     ],
 )

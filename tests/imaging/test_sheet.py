@@ -133,6 +133,51 @@ def test_conflicting_rows_give_no_label(read, text, multi_label):
     assert labels(sheet) == ["", "A"]
 
 
+@pytest.mark.parametrize("joiner", ["/", " / ", "\\", "+", " & ", " and ", " "])
+def test_known_findings_in_one_name_are_refused(read, joiner):
+    message = r"line 2 has 'Mass.*Edema'.* Mass\|Edema for several"
+    with pytest.raises(InputError, match=message):
+        read(f"file,label\na,Mass{joiner}Edema\nb,Mass\nc,Edema|Hernia\n", True)
+    with pytest.raises(InputError, match=message):
+        read(f"file,label\na,Mass{joiner}Edema\n", True, known_findings={"mass", "Edema"})
+
+
+@pytest.mark.parametrize("name", ["Mass/Edema", "Pleural effusion/thickening", "Mass, Edema"])
+def test_a_name_that_may_be_several_findings_is_pointed_out(read, name):
+    sheet = read(f'file,label\na,"{name}"\nb,N/A\nc,Pleural effusion|HER2+\n', True)
+    assert sheet.entries["a"].labels.positive == {name}
+    assert not sheet.entries["b"].labels
+    assert [f"one finding: {name!r}. " in warning for warning in sheet.warnings] == [True]
+
+
+@pytest.mark.parametrize(
+    ("cell", "known"), [("['Nodule/Mass']", set()), ("Nodule/Mass", {"nodule/mass"})]
+)
+def test_a_quoted_or_known_name_is_one_finding(read, cell, known):
+    text = f"file,label\na,{cell}\nb,Nodule/Mass\nc,Nodule|Mass\n"
+    sheet = read(text, True, known_findings=known)
+    assert labels(sheet) == ["Nodule/Mass -Mass -Nodule"] * 2 + ["Mass Nodule -Nodule/Mass"]
+    assert sheet.warnings == []
+
+
+def test_the_memorys_findings_split_a_list_at_its_commas(read):
+    sheet = read('file,label\na,"Mass, Edema"\n', True, known_findings={"Mass", "Edema"})
+    assert labels(sheet) == ["Edema Mass"]
+
+
+@pytest.mark.parametrize(
+    ("header", "key", "role", "patient"),
+    [
+        ("case_id,slide_id", "s1", "file", "C1"),
+        ("case_id,note", "c1", "patient", "C1"),
+        ("case_id,patient", "c1", "any", "S1"),
+    ],
+)
+def test_the_columns_of_slides(read, header, key, role, patient):
+    sheet = read(f"File,Findings\n{header},label\nC1,S1,A\n", slides=True)
+    assert (sheet.key_role, sheet.entries[key].patient) == (role, patient)
+
+
 def test_a_quoted_cell_may_hold_lines_and_quotes(read):
     assert labels(read('file,note,label\na, "one,\n""two""" ,A\nb,,B\n')) == ["A", "B"]
 

@@ -1,6 +1,7 @@
 """Sheets as spreadsheets and people save them give the clean sheet's result."""
 
 import contextlib
+import datetime
 import random
 import zipfile
 
@@ -186,3 +187,47 @@ def test_damage_gives_a_sheet_or_an_input_error(path):
 def test_a_carriage_return_in_a_workbook_is_no_part_of_a_name(path):
     workbook(Data=[["file", "label"], ["tile_x0100_y0200", "Mass_x000D_\n"]]).save(path)
     assert stated(path) == {"tile_x0100_y0200": ({"Mass"}, "")}
+
+
+@pytest.mark.parametrize(
+    "title",
+    [
+        "file",
+        "file,label",
+        "Patient,Diagnosis,2026",
+        "Study,Findings,of,March,2026",
+        "Name:,Dr Jones,Diagnosis:,any\nExported 2026-03-01,by Jones\n2026-03-01,09:00",
+        "File; Labels; 2026; March",
+        "label,file,patient",
+    ],
+)
+def test_a_title_may_hold_the_names_of_columns(path, title):
+    path.write_text(f"{title}\n\n{CLEAN}", encoding="utf-8")
+    assert stated(path) == EXPECTED
+    workbook(Data=[*(line.split(",") for line in title.splitlines()), *ROWS]).save(path)
+    assert stated(path) == EXPECTED
+
+
+def test_a_title_may_look_more_like_a_header_than_the_header(path):
+    path.write_text("Study,Findings,March,2026\nfile,Mass,Edema\n1.png,0,1\n")
+    assert stated(path) == {"1.png": ({"Edema"}, "")}
+
+
+def test_a_row_of_data_may_hold_the_names_of_columns(path):
+    path.write_text("file,group,label\n1.png,patient,disease\n2.png,control,healthy\n")
+    assert stated(path) == {"1.png": ({"disease"}, ""), "2.png": ({"healthy"}, "")}
+
+
+def test_a_joined_sheet_with_its_columns_in_another_order_is_refused(path):
+    path.write_text("file,label,patient\n1.png,Mass,P1\nfile,patient,label\n2.png,P2,Mass\n")
+    with pytest.raises(InputError, match=r"line 3 is a second header.* line 1"):
+        stated(path)
+
+
+@pytest.mark.parametrize("column", "ABC")
+def test_a_cell_that_became_a_date_is_refused(path, column):
+    book = workbook(Data=ROWS)
+    book["Data"][f"{column}3"] = datetime.date(2026, 3, 4)
+    book.save(path)
+    with pytest.raises(InputError, match=r"line 3 .* made a date"):
+        stated(path)

@@ -112,3 +112,39 @@ def test_label_claims_no_column_that_it_ignores(memory, images, sheet):
     ingest_and_delete(memory, images)
     result = featmem.label(memory, sheet("file,label,patient,split\nIM1,a,P9,test\n"))
     assert result.notes == ["keys from column 'file'", "labels from column 'label'"]
+
+
+def test_a_doubtful_finding_is_named_at_ingest(make_memory, images, sheet):
+    write_dicom(images / "1.dcm")
+    labels = sheet("file,label\n1.dcm,Mass/Edema\n")
+    result = featmem.ingest(make_memory(multi_label=True), images, labels=labels)
+    assert any("one finding: 'Mass/Edema'" in warning for warning in result.warnings)
+
+
+@pytest.mark.parametrize(
+    ("name", "attributes", "patient_from", "kind"),
+    [
+        ("z.dcm", {"PatientID": "77"}, None, "patient ids"),
+        ("z.dcm", {"AccessionNumber": "77"}, None, "accession numbers"),
+        ("z_77.dcm", {}, r"_(\d+)", "patient ids"),
+    ],
+)
+def test_an_id_column_of_two_kinds_is_refused_before_anything_is_stored(
+    memory, images, sheet, monkeypatch, name, attributes, patient_from, kind
+):
+    monkeypatch.setattr("featmem.workflows.ingest.COMMIT_SECONDS", 0)
+    for number in range(100, 250):  # More than the readers look ahead.
+        write_dicom(images / f"{number}.dcm", seed=number)
+    write_dicom(images / name, **attributes)
+    (images / "notes.txt").write_text("no image")
+    labels = sheet("id,label\n100,a\n77,b\n")
+    with pytest.raises(featmem.InputError, match=f"file names and {kind}. Rename"):
+        featmem.ingest(memory, images, labels=labels, patient_from=patient_from)
+    assert stored(memory, "labels") == []
+
+
+def test_an_id_column_of_one_kind_labels_at_ingest(memory, images, sheet):
+    for number in (1, 2):
+        write_dicom(images / f"{number}.dcm", seed=number, PatientID=f"P{number}")
+    featmem.ingest(memory, images, labels=sheet("id,label\nP2,b\nP1,a\n"))
+    assert stored(memory, "labels") == ["a", "b"]
