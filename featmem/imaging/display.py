@@ -47,7 +47,8 @@ class Window:
         if self.function == "SIGMOID":
             # Not by tanh: its sum cancels in the dark, so the last bits would vary by processor.
             exponent = (-4 * (values - self.centre) / self.width).clip(-30, 30)
-            return 1 / (1 + np.exp(exponent))
+            brightness: _Values = 1 / (1 + np.exp(exponent))
+            return brightness
         # LINEAR is not defined for a width under 1.
         if self.function == "LINEAR_EXACT" or self.width < 1:
             return (values - self.centre) / self.width + 0.5

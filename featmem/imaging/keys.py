@@ -45,10 +45,10 @@ def image_keys(
 
 
 def id_key(text: str) -> str:
-    """An identifier without padding, letter case or a choice of Unicode form."""
+    """An identifier without padding, letter case, width or a choice of Unicode form."""
     # Composed before and after: equivalent texts can fold differently, and folding decomposes.
-    composed = unicodedata.normalize("NFC", text.strip("\0").strip())
-    return unicodedata.normalize("NFC", composed.casefold())
+    composed = unicodedata.normalize("NFKC", text.strip("\0"))
+    return unicodedata.normalize("NFKC", composed.casefold()).strip()
 
 
 def path_key(text: str) -> str:

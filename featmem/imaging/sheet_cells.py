@@ -28,6 +28,7 @@ _ZIP_MAGIC = b"PK\x03\x04"
 _LEGACY_OFFICE_MAGIC = b"\xd0\xcf\x11\xe0"
 _END_MARK = "\ue000"
 _INVISIBLE = "\ufeff\u200b\u200e\u200f\u202a\u202c\x1a"
+_FULL_WIDTH = {0x3000: " "} | {code + 0xFEE0: chr(code) for code in range(0x21, 0x7F)}
 _DIGIT_FORMAT = re.compile(r'(?:0|[- ]|\\.|"[^"]*")+')
 _FORMAT_TOKEN = re.compile(r'0|[- ]|\\.|"[^"]*"')
 _EXCEL_DIGITS = 15
@@ -84,6 +85,9 @@ def _clean(cell: str) -> str:
     cell = cell.strip()
     if not cell.isprintable():
         cell = cell.strip(_INVISIBLE).strip()
+    # East Asian keyboards type ids and flags in full width. Names in those scripts keep theirs.
+    if not cell.isascii() and (narrow := cell.translate(_FULL_WIDTH)).isascii():
+        cell = narrow
     # ="007" is how exports keep Excel from dropping leading zeros.
     return cell[2:-1].strip() if cell[:2] == '="' and cell[-1] == '"' else cell
 

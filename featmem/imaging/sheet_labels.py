@@ -233,11 +233,16 @@ def _flag_columns(
                 f"Its columns are {quoted(columns.names)}. Choose one with --label-column."
             )
         return Reading(dict.fromkeys(lines, Labels()), "no labels")
+    others = [name for place, name in enumerate(names) if place not in flags]
     if multi_label:
-        return _findings(lines, flags)
-    if len(flags) == 1:
-        return _two_classes(lines, *flags.popitem())
-    return _one_hot(lines, flags)
+        reading = _findings(lines, flags)
+    elif len(flags) == 1:
+        reading = _two_classes(lines, *flags.popitem())
+    else:
+        reading = _one_hot(lines, flags)
+    if others:
+        return replace(reading, note=f"{reading.note} (left out, as not 0/1: {quoted(others)})")
+    return reading
 
 
 def _holds_flags(lines: Mapping[Cells, list[int]], place: int, name: str, chosen: bool) -> bool:

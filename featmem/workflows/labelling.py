@@ -189,7 +189,8 @@ def _findings(contents: Contents) -> frozenset[str] | None:
 
 def _is_respelling(one: str, other: str) -> bool:
     """Whether two ids differ only as a spreadsheet or a typist would make them."""
-    return bool(other) and one != other and id_key(one).lstrip("0") == id_key(other).lstrip("0")
+    first, second = (re.sub(r"\W", "", id_key(text)).lstrip("0") for text in (one, other))
+    return bool(other) and one != other and first == second
 
 
 def _root_name(source: Source) -> str:

@@ -36,4 +36,4 @@ def bare_name(name: str) -> str:
 
 def for_slides(options: LabelOptions) -> LabelOptions:
     """The folders of slides' files are classes only if the user says so."""
-    return _SlideOptions(**vars(options) | {"labels": options.labels or "none"})
+    return replace(_SlideOptions(**vars(options)), labels=options.labels or "none")

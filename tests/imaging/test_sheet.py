@@ -178,6 +178,12 @@ def test_the_columns_of_slides(read, header, key, role, patient):
     assert (sheet.key_role, sheet.entries[key].patient) == (role, patient)
 
 
+def test_a_column_that_is_no_finding_is_named(read):
+    sheet = read("file,A,B\na,1,1 cm\nb,0,2 cm\n", True)
+    assert labels(sheet) == ["A", "-A"]
+    assert "left out, as not 0/1: 'B'" in sheet.notes[1]
+
+
 def test_a_quoted_cell_may_hold_lines_and_quotes(read):
     assert labels(read('file,note,label\na, "one,\n""two""" ,A\nb,,B\n')) == ["A", "B"]
 

@@ -60,6 +60,7 @@ def test_a_guessed_code_page_is_named(path, encoding, noted):
         CLEAN.replace(",", " ,\u00a0"),
         CLEAN.replace("file,label,patient", "File Name,LABEL,Patient_ID"),
         CLEAN.replace("007", '="007"'),
+        CLEAN.replace("0", "\uff10"),
         CLEAN.replace("Ödem", ' "Ödem" '),
         CLEAN.replace("ü", "u\u0308").replace("é", "e\u0301"),
         CLEAN + "\ufeff" + CLEAN,

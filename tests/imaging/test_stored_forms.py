@@ -39,6 +39,7 @@ def test_the_keys_of_an_image():
     ("normalise", "text", "expected"),
     [
         (id_key, "Straße", "strasse"),
+        (id_key, "\uff21\u00a0\uff17", "a 7"),
         (id_key, "\u03b1\u0345\u0301", "\u03ac\u03b9"),
         (id_key, "\u03b1\u0301\u0345", "\u03ac\u03b9"),
         (path_key, r"D:\a\..\B \.\1.png", "d:/b/1.png"),

@@ -148,3 +148,10 @@ def test_an_id_column_of_one_kind_labels_at_ingest(memory, images, sheet):
         write_dicom(images / f"{number}.dcm", seed=number, PatientID=f"P{number}")
     featmem.ingest(memory, images, labels=sheet("id,label\nP2,b\nP1,a\n"))
     assert stored(memory, "labels") == ["a", "b"]
+
+
+@pytest.mark.parametrize("typed", ["1234567", "01,234,567", "1 234 567"])
+def test_a_patient_id_that_a_spreadsheet_respelled_is_pointed_out(memory, images, sheet, typed):
+    write_dicom(images / "1.dcm", PatientID="01234567")
+    result = featmem.ingest(memory, images, labels=sheet(f"file;label;patient\n1.dcm;a;{typed}\n"))
+    assert any("leading zeros" in warning for warning in result.warnings)
