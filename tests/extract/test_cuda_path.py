@@ -45,7 +45,9 @@ def test_only_raw_bytes_go_to_the_card_and_only_features_come_back(case):
         traffic.sent.clear()
         traffic.fetched.clear()
         features = path.features(pictures)
-        assert torch.cuda.CUDAGraph().replay.call_count == 3
+        is_fused = case[0] != "test_convnext"
+        assert path.is_graphed == is_fused
+        assert torch.cuda.CUDAGraph().replay.call_count == (3 if is_fused else 0)
     assert (features.device, features.shape) == (CPU, (6, *backbone.recipe.shape))
     assert [tensor.dtype for tensor in traffic.sent] == [torch.uint8] * 2
     assert traffic.fetched == [tuple(features.shape)]
@@ -168,7 +170,7 @@ def test_a_network_that_cannot_be_recorded_runs_without_a_graph():
         raise RuntimeError("operation failed due to a previous error during capture")
 
     with fake_card(), mock.patch.object(torch.cuda, "graph", refusing):
-        graphed = Graphed(torch.relu, torch.ones(2, device=CARD))
+        graphed = Graphed(torch.relu, torch.ones(2, device=CARD), record=True)
         assert not graphed.is_recorded
         assert graphed().device == CARD
 

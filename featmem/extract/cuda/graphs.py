@@ -13,10 +13,12 @@ _WARM_UPS = 2
 class Graphed:
     """`forward` of whatever `images` then holds. The next call overwrites the result."""
 
-    def __init__(self, forward: Callable[[Tensor], Tensor], images: Tensor) -> None:
+    def __init__(
+        self, forward: Callable[[Tensor], Tensor], images: Tensor, *, record: bool
+    ) -> None:
         # A graph holds only addresses, so these two keep the weights and the input alive.
         self._forward, self._images = forward, images
-        self._recording = _record(forward, images) if images.is_cuda else None
+        self._recording = _record(forward, images) if record and images.is_cuda else None
 
     @property
     def is_recorded(self) -> bool:
@@ -33,7 +35,7 @@ class Graphed:
 def _record(
     forward: Callable[[Tensor], Tensor], images: Tensor
 ) -> tuple[torch.cuda.CUDAGraph, Tensor] | None:
-    """None for a network that cannot be recorded, because it waits for the card on its way."""
+    """None if the driver refuses. That is a last resort: torch does not undo all that it began."""
     graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()  # type: ignore[no-untyped-call]
     stream.wait_stream(torch.cuda.current_stream())
     # Selected here too, because torch leaves the stream selected when a recording fails.

@@ -124,6 +124,9 @@ class _Station:
         shape = (target.pictures, recipe.size, recipe.size, len(recipe.mean))
         self._images = torch.zeros(shape, dtype=torch.float32, device=device)
         self._forward = _forward(backbone, target, kernels)
+        # A network that waits for the card fails its recording, which can leave torch's allocator
+        # and generator broken for the whole process. Only the fused ones are known not to wait.
+        self._record = isinstance(self._forward, CardResNet | FusedTransformer)
         self.graphs: dict[int, Graphed] = {}
 
     def features(self, pictures: Sequence[Picture]) -> Tensor:
@@ -147,7 +150,8 @@ class _Station:
         while count // _GRAPH_RATIO >= pictures:
             count //= _GRAPH_RATIO
         if count not in self.graphs:
-            self.graphs[count] = Graphed(self._forward, self._images[:count].permute(0, 3, 1, 2))
+            images = self._images[:count].permute(0, 3, 1, 2)
+            self.graphs[count] = Graphed(self._forward, images, record=self._record)
         return self.graphs[count]
 
 
@@ -156,7 +160,7 @@ def _forward(backbone: Backbone, target: Target, kernels: Kernels) -> _Forward:
     if isinstance(network, ResNet):
         return CardResNet(network, tap, target, kernels)
     if is_plain_transformer(network):
-        return FusedTransformer(network, tap, target, statistics=kernels.statistics)
+        return FusedTransformer(network, tap, target, kernels.statistics)
 
     placed = copy.deepcopy(network).to(target.device)
     for weight in placed.parameters():
@@ -164,9 +168,7 @@ def _forward(backbone: Backbone, target: Target, kernels: Kernels) -> _Forward:
             weight.data = weight.contiguous(memory_format=torch.channels_last)
 
     def forward(images: Tensor) -> Tensor:
-        # A graph must not refer to the casts that autocast would cache and then free.
-        reduced = target.dtype != torch.float32
-        with torch.autocast(target.device.type, torch.float16, reduced, cache_enabled=False):
+        with torch.autocast(target.device.type, torch.float16, target.dtype != torch.float32):
             return read_tap(placed, tap, images)
 
     return forward
