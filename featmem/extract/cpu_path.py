@@ -15,7 +15,7 @@ from featmem.extract.fused_resnet import FusedResNet
 from featmem.extract.fused_vit import FusedTransformer, is_plain_transformer
 from featmem.extract.kernels import Target, statistics_in_place
 from featmem.extract.patches import FoldedPatches
-from featmem.extract.reference import normalised, pictures_per_call
+from featmem.extract.reference import in_calls, normalised, pictures_per_call
 from featmem.extract.resnet import ResNet
 from featmem.extract.taps import read_tap
 from featmem.imaging.picture import Picture
@@ -55,16 +55,12 @@ class CpuPath:
         return picture.reduced(self._size)
 
     def features(self, pictures: Sequence[Picture]) -> Tensor:
-        starts = range(0, len(pictures), self._step)
-        return torch.cat(
-            list(self._map(self._call, [pictures[s : s + self._step] for s in starts]))
-        )
+        calls = in_calls(pictures, self._step)
+        return torch.cat(list(self._map(self._call, calls)))[: len(pictures)]
 
     def _call(self, pictures: Sequence[Picture]) -> Tensor:
-        # Kernels choose their order of summation by shape, so every call has the same one.
-        padded = [*pictures, *[pictures[0]] * (self._step - len(pictures))]
         with torch.inference_mode():
-            return self._forward(padded)[: len(pictures)]
+            return self._forward(pictures)
 
 
 def _forward(backbone: Backbone, target: Target) -> _Forward:

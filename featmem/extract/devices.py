@@ -6,6 +6,15 @@ import torch
 
 from featmem.errors import InputError, UsageError
 
+_ONEDNN_OPERATORS = (
+    "_convolution_pointwise",
+    "_convolution_pointwise_",
+    "_linear_pointwise",
+    "_reorder_convolution_weight",
+    "_reorder_linear_weight",
+)
+"""Private to torch, so a later one may lack them. `kernels` then uses plain operations."""
+
 
 def choose_device(name: str | None) -> torch.device:
     """The device called `name`; without a name, CUDA where present and otherwise the CPU."""
@@ -32,13 +41,16 @@ def has_onednn(device: torch.device) -> bool:
         device.type == "cpu"
         and torch.backends.mkldnn.is_available()  # type: ignore[no-untyped-call]
         and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+        and all(hasattr(torch.ops.mkldnn, name) for name in _ONEDNN_OPERATORS)
     )
 
 
 def fast_dtype(device: torch.device) -> torch.dtype:
-    """The narrowest float that the hardware computes natively: emulated bfloat16 is slower."""
-    if device.type == "cuda":
-        return torch.float16
-    if has_onednn(device) and torch.cpu._is_avx512_bf16_supported():
-        return torch.bfloat16
-    return torch.float32
+    """The narrowest float that a CPU computes natively: emulated bfloat16 is slower."""
+    return torch.bfloat16 if has_onednn(device) and _has_bfloat16() else torch.float32
+
+
+def _has_bfloat16() -> bool:
+    if hasattr(torch.cpu, "get_capabilities"):
+        return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    return torch.cpu._is_avx512_bf16_supported()  # torch 2.9 has no public way.

@@ -13,14 +13,21 @@ from featmem.extract.taps import read_tap
 from featmem.imaging.picture import Picture
 from featmem.recipe import Recipe
 
+LUMA = (0.299, 0.587, 0.114)
+
 _PIXELS_PER_CALL = 4 * 224**2
 _MAX_PICTURES_PER_CALL = 64
 _CALLS_PER_BATCH = 8
-_LUMA = np.array([0.299, 0.587, 0.114], dtype=np.float32)
 
 
 def pictures_per_call(size: int) -> int:
     return min(max(_PIXELS_PER_CALL // size**2, 1), _MAX_PICTURES_PER_CALL)
+
+
+def in_calls(pictures: Sequence[Picture], count: int) -> list[list[Picture]]:
+    """`count` pictures for every call, since kernels choose their order of summation by shape."""
+    padded = [*pictures, *[pictures[-1]] * (-len(pictures) % count)]
+    return [padded[start : start + count] for start in range(0, len(padded), count)]
 
 
 def normalised(pictures: Sequence[Picture], recipe: Recipe) -> Tensor:
@@ -30,7 +37,7 @@ def normalised(pictures: Sequence[Picture], recipe: Recipe) -> Tensor:
     for image, picture in zip(images, pictures, strict=True):
         brightness = picture.resized(size)
         if brightness.shape[2] > channels:
-            brightness = (brightness * _LUMA).sum(axis=2, keepdims=True, dtype=np.float32)
+            brightness = (brightness * np.array(LUMA, np.float32)).sum(axis=2, keepdims=True)
         image[:] = brightness
     # By whole rows, since NumPy is slow over an innermost axis of three.
     rows = images.reshape(-1, size * channels)
@@ -52,14 +59,12 @@ class ReferencePath:
         return picture.reduced(self._recipe.size)
 
     def features(self, pictures: Sequence[Picture]) -> Tensor:
-        starts = range(0, len(pictures), self._step)
-        return torch.cat([self._call(pictures[s : s + self._step]) for s in starts]).cpu()
+        calls = in_calls(pictures, self._step)
+        return torch.cat(list(map(self._call, calls)))[: len(pictures)].cpu()
 
     def _call(self, pictures: Sequence[Picture]) -> Tensor:
-        # Kernels choose their order of summation by shape, so every call has the same one.
-        padded = [*pictures, *[pictures[0]] * (self._step - len(pictures))]
-        images = normalised(padded, self._recipe).contiguous().to(self._device)
+        images = normalised(pictures, self._recipe).contiguous().to(self._device)
         # Left to itself, a card rounds the operands of float32 convolutions.
         exact = torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
         with torch.inference_mode(), exact if images.is_cuda else nullcontext():
-            return read_tap(self._network, self._tap, images)[: len(pictures)]
+            return read_tap(self._network, self._tap, images)

@@ -197,6 +197,14 @@ def test_cuda_agrees_with_the_reference(random_timm, name, tap, size):
     assert worst_cosine(features, reference(backbone, prepared)) >= 0.999
 
 
+def test_a_torch_without_the_private_operators_takes_plain_ones(random_timm, monkeypatch):
+    monkeypatch.setattr(torch.ops, "mkldnn", object(), raising=False)
+    backbone = restored("resnet18", random_timm("resnet18")[1])
+    extractor, prepared, features = extract(backbone, CPU, pictures(2))
+    assert extractor.notice is None
+    np.testing.assert_allclose(features, reference(backbone, prepared), rtol=1e-3, atol=1e-4)
+
+
 def test_choose_device():
     assert choose_device(None).type == ("cuda" if torch.cuda.is_available() else "cpu")
     assert choose_device("CPU") == CPU

@@ -10,15 +10,16 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from featmem.extract.cuda import filters, torch_kernels
+from featmem.extract.cuda import filters
 from featmem.extract.cuda.parcels import Entry
+from featmem.extract.reference import LUMA
 
 OUTPUTS_PER_PROGRAM = 256
 
 _FIELDS = tl.constexpr(len(Entry._fields))
 _WEIGHT_BITS = tl.constexpr(filters.WEIGHT_BITS)
 _HALF = tl.constexpr(2 ** (filters.WEIGHT_BITS - 1))
-_RED, _GREEN, _BLUE = map(tl.constexpr, torch_kernels.LUMA)
+_RED, _GREEN, _BLUE = map(tl.constexpr, LUMA)
 
 
 def resize(block: Tensor, entries: Sequence[Entry], scaling: Tensor, images: Tensor) -> None:
