@@ -198,9 +198,10 @@ def _store(event: evt.Event, max_bytes: int, receive: Receive) -> Dataset:
     fits = not isinstance(request.DataSet, _Discarded) and request.DataSet.tell() <= max_bytes
     file = event.encoded_dataset() if fits else None
     request.DataSet.close()  # One copy is enough while the image waits.
+    arrived = time.monotonic()
     answer = receive(event.assoc.requestor.ae_title, str(request.AffectedSOPInstanceUID), file)
     # pynetdicom would count the wait for this answer as the sender's silence, and hang up.
-    event.assoc.dul._idle_timer.restart()
+    event.assoc.network_timeout = time.monotonic() - arrived + _SILENT_SECONDS
     status = Dataset()
     status.Status = answer.status
     if answer.status:

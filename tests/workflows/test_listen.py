@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from io import BytesIO
@@ -32,6 +33,7 @@ from featmem.memory.contents import Changes
 from featmem.memory.memory import vault_of
 from featmem.workflows import listen_network
 from featmem.workflows.listen_commits import Committer
+from featmem.workflows.listen_inbox import Inbox
 from tests.imaging.files import KINDS, dicom
 from tests.support import picture, stored
 
@@ -217,13 +219,16 @@ def test_an_image_waits_for_a_writer_that_leaves(memory, found_busy):
 
 
 def test_waiting_for_an_answer_is_not_silence(memory, monkeypatch):
-    store = listen_network._store
+    receive, skipped = Inbox.receive, []
 
-    def slow(event, *arguments):
-        event.assoc.dul._idle_timer._start_time -= 3600  # As after an hour's --wait.
-        return store(event, *arguments)
+    def slow(*arguments):
+        skipped.append(70)  # Over the receiver's 60 s, and under the sender's 90.
+        return receive(*arguments)
 
-    monkeypatch.setattr(listen_network, "_store", slow)
+    clock = SimpleNamespace(time=lambda: time.monotonic() + sum(skipped))
+    monkeypatch.setattr("pynetdicom.timer.time", clock)
+    monkeypatch.setattr(listen_network, "time", SimpleNamespace(monotonic=clock.time))
+    monkeypatch.setattr(Inbox, "receive", slow)
     with listening(memory) as receiver:
         assert send(receiver.port, image(1), image(2), image(3)) == [SUCCESS] * 3
 
