@@ -15,6 +15,7 @@ from featmem.errors import InputError
 
 CORES_A_WORKER = 4
 
+_TESTED_RAY = "2.61.*"
 _NO_REPORTING = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_DATA_USAGE_DISABLED": "1",
@@ -55,20 +56,17 @@ def connected(address: str) -> Iterator[None]:
 
 
 def _initialise(address: str, stack: ExitStack) -> None:
-    """Ray has no settings for what is patched here. If it renames one, this fails to start."""
     import ray
-    from ray._private import ray_constants, services, utils
 
-    # Under `uv run`, Ray would upload the current folder, images and all.
-    stack.enter_context(patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False))
-    # Ray would keep the command line, whose paths may name patients.
-    stack.enter_context(patch.object(utils, "get_entrypoint_name", lambda: "featmem"))
+    try:
+        _patch_internals(stack, local=address == "local")
+    except (AttributeError, ImportError):
+        raise InputError(
+            f"Ray {ray.__version__} has changed what featmem sets to keep a run private. "
+            f"Install a newer featmem, or 'ray[data]=={_TESTED_RAY}'."
+        ) from None
     private = {}
     if address == "local":
-        stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
-        # Even with the dashboard and usage statistics off, this server asks three clouds'
-        # metadata addresses where it is running.
-        stack.enter_context(patch.object(services, "start_api_server", lambda *_, **__: ("", None)))
         folder = TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True)
         private = {
             "include_dashboard": False,
@@ -88,6 +86,21 @@ def _initialise(address: str, stack: ExitStack) -> None:
             else "Run featmem on a node of a running cluster, and give its head's HOST:PORT"
         )
         raise InputError(f"--ray {address} did not start: {cause}. {remedy}.") from None
+
+
+def _patch_internals(stack: ExitStack, *, local: bool) -> None:
+    """Ray has no arguments for these, and reads some variables only when it is first imported."""
+    from ray._private import ray_constants, services, utils
+
+    # Under `uv run`, Ray would upload the current folder, images and all.
+    stack.enter_context(patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False))
+    # Ray would keep the command line, whose paths may name patients.
+    stack.enter_context(patch.object(utils, "get_entrypoint_name", lambda: "featmem"))
+    if local:
+        stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
+        # Even with the dashboard and usage statistics off, this server asks three clouds'
+        # metadata addresses where it is running.
+        stack.enter_context(patch.object(services, "start_api_server", lambda *_, **__: ("", None)))
 
 
 def divide(nodes: Sequence[Mapping[str, float]], workers: int | None, device: str | None) -> Plan:

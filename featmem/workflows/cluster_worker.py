@@ -18,7 +18,7 @@ from featmem.vault.holders import PrivateKeys
 from featmem.vault.sealing import Json
 from featmem.version import VERSION
 from featmem.workflows import cluster_messages as messages
-from featmem.workflows.features import FeatureReader
+from featmem.workflows.features import BackboneReader
 from featmem.workflows.frames import FrameChoice, read_frames
 
 _REPLY_BYTES = 8 * 2**20
@@ -109,11 +109,11 @@ class Worker:
                     return
 
     @cached_property
-    def _reader(self) -> FeatureReader:
+    def _reader(self) -> BackboneReader:
         import torch
 
         from featmem.extract.backbones import restore_backbone
 
         torch.set_num_threads(self._settings["cores"])
         backbone = restore_backbone(Recipe.from_json(self._settings["recipe"]), self._weights)
-        return FeatureReader.for_backbone(backbone, self._settings["device"])
+        return BackboneReader(backbone, self._settings["device"])

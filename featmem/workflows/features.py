@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import replace
-from typing import TYPE_CHECKING, Self, cast
+from typing import TYPE_CHECKING, cast
 
 from featmem.imaging.sources import Source
 from featmem.memory.contents import Contents
@@ -30,18 +30,10 @@ def backbone_of(memory: Memory, contents: Contents) -> "Backbone":
     return restore_backbone(memory.recipe, contents.backbone_weights(), module)
 
 
-class FeatureReader:
-    def __init__(self, memory: Memory, contents: Contents, device: str | None) -> None:
-        self._load(backbone_of(memory, contents), device)
+class BackboneReader:
+    """Needs no key to the memory, so a cluster's worker can have one."""
 
-    @classmethod
-    def for_backbone(cls, backbone: "Backbone", device: str | None) -> Self:
-        """A reader for a process that holds no key to the memory."""
-        reader = cls.__new__(cls)
-        reader._load(backbone, device)
-        return reader
-
-    def _load(self, backbone: "Backbone", device: str | None) -> None:
+    def __init__(self, backbone: "Backbone", device: str | None) -> None:
         from featmem.extract.devices import choose_device
         from featmem.extract.extractor import Extractor
 
@@ -90,3 +82,10 @@ class FeatureReader:
         for (place, frame, _), feature in zip(decoded, features, strict=True):
             batch[place] = batch[place][0], replace(frame, pixels=feature)
         return batch
+
+
+class FeatureReader(BackboneReader):
+    """Reads with the memory's own backbone."""
+
+    def __init__(self, memory: Memory, contents: Contents, device: str | None) -> None:
+        super().__init__(backbone_of(memory, contents), device)

@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from importlib import import_module
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -154,6 +155,14 @@ def test_on_a_real_cluster(make_memory, images, tmp_path, monkeypatch):
     assert PLANTED not in seen["environment"]
     assert not seen["folder"].exists()
     assert os.environ["FEATMEM_PASSPHRASE"] == PLANTED
+
+
+def test_a_ray_whose_internals_have_moved_is_not_started(monkeypatch):
+    monkeypatch.setattr("ray.init", start := mock.Mock())
+    monkeypatch.delattr("ray._private.services.start_api_server")
+    with pytest.raises(featmem.InputError, match=r"'ray\[data\]==2"), connected("local"):
+        pass
+    start.assert_not_called()
 
 
 @pytest.fixture
