@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import featmem
 from featmem.errors import DamagedError
+from featmem.wording import count_of
 
 from .audit_summaries import show_damage, show_leakage, show_log, show_trace, spell_filter
 from .commands import command, group
@@ -13,7 +14,7 @@ from .file_summaries import report_problems
 from .invocation import Invocation, as_fields, exit_code
 from .options import Device, LabelOptions, argument, flag, option
 from .patients import PatientOptions
-from .terminal import count_of, note, progress_bar, say, warn
+from .terminal import note, progress_bar, say, warn
 
 app = group(
     "Check the memory, trace what it holds, and measure what it gives away.", "audit verify"
@@ -48,7 +49,7 @@ def log(
     out: Annotated[Path | None, option("FILE", "Export them as signed JSON Lines.")] = None,
 ) -> None:
     """Show who did what, and when."""
-    spare_inputs(out, call.passphrase_file)
+    call.spare_inputs(out)
     with call.open() as memory:
         result = featmem.audit_log(
             memory, since=since, until=until, holder=holder, action=action, out=out
@@ -97,7 +98,7 @@ def trace(
     device: Device = None,
 ) -> None:
     """Show where records came from, and which models they shaped."""
-    spare_inputs(out, call.passphrase_file, person.patient_file)
+    call.spare_inputs(out, person.patient_file)
     with call.open() as memory:
         result = featmem.audit_trace(
             memory,
@@ -155,7 +156,7 @@ def report(
     device: Device = None,
 ) -> None:
     """Write all of the audit on one page, which works offline."""
-    spare_inputs(out, call.passphrase_file)
+    call.spare_inputs(out)
     with call.open() as memory, progress_bar() as progress:
         result = featmem.audit_report(
             memory,
@@ -170,16 +171,6 @@ def report(
     else:
         report_problems(result.leakage.failures, result.leakage.warnings)
         call.finish(result, lambda: say(f"Wrote {out}."), code=exit_code(result.leakage.failed))
-
-
-def spare_inputs(out: Path | None, *inputs: Path | None) -> None:
-    """The workflows never see these files, and a lost passphrase is a lost memory."""
-    from featmem.vault.disk import explained
-    from featmem.workflows.tables import check_output
-
-    if out:
-        with explained(f"write {out}"):
-            check_output(out, inputs)
 
 
 def _fail(

@@ -2,15 +2,16 @@
 
 from typing import TYPE_CHECKING, Any
 
-from featmem.audit.wording import details, id_ranges, moment
+from featmem.wording import count_of, decimal, details, id_ranges, moment, percent
 
 from .file_summaries import counted
-from .terminal import count_of, decimal, percent, say, table
+from .terminal import say, table
 
 if TYPE_CHECKING:
-    from featmem import Leakage, Log, Trace, Verification
-    from featmem.audit.lineage import TracedRecord
-    from featmem.audit.log import LogEntry
+    from featmem.audit.lineage import Trace, TracedRecord
+    from featmem.audit.log import Log, LogEntry
+    from featmem.audit.verify import Verification
+    from featmem.workflows.audit_leakage import Leakage
 
 _LISTED = 50
 

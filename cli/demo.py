@@ -11,15 +11,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import featmem
-from featmem.errors import FeatmemError, InputError
+from featmem.errors import FeatmemError, InputError, explained
+from featmem.wording import percent
 
 from .commands import command, group
 from .invocation import Invocation
 from .options import Device, Weights, argument
-from .terminal import percent, say
+from .terminal import say
 
 if TYPE_CHECKING:
-    from featmem.imaging.phantoms import Scanner
+    from .phantoms import Scanner
 
 app = group()
 
@@ -40,8 +41,6 @@ def demo(
 
     It has its own memory and key in DIR, and touches none of yours.
     """
-    from featmem.vault.disk import explained
-
     backbone = ["--weights", str(weights.absolute())] if weights else []
     with explained("write the demo's files"):
         place = _make_place(folder)
@@ -61,7 +60,7 @@ def demo(
 
 
 def _tell_story(backbone: list[str], device: list[str]) -> None:
-    from featmem.imaging import phantoms
+    from . import phantoms
 
     known = [phantoms.NORMAL, phantoms.MASS, phantoms.EFFUSION]
     say("All images here are synthetic phantoms. The scores say nothing about real patients.")
@@ -113,7 +112,7 @@ def _export(name: str, findings: list[str], scanner: "Scanner") -> None:
     """Write the folder `name` of DICOM files, and its label sheet."""
     import numpy as np
 
-    from featmem.imaging.phantoms import write_phantom
+    from .phantoms import write_phantom
 
     Path(name).mkdir()
     chance, lines = np.random.default_rng(list(name.encode())), ["file,label,split"]

@@ -5,16 +5,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import featmem
-from featmem.errors import UsageError
+from featmem.wording import count_of
 
 from .commands import command, group
 from .invocation import Invocation
 from .options import Device, DryRun, NoRelearn, Receipt, flag, option
 from .patients import PatientOptions
-from .terminal import count_of, note, progress_bar, say, warn
+from .terminal import note, progress_bar, say, warn
 
 if TYPE_CHECKING:
-    from featmem import Erasure
+    from featmem.memory.erasure import Erasure
 
 app = group()
 
@@ -36,6 +36,7 @@ def erase(
     """Erase records and every model that they shaped, then relearn."""
     from featmem.workflows.erase import classes_known, erase_as_shown, relearn_after
     from featmem.workflows.lessons import check_device
+    from featmem.workflows.outputs import check_receipt_file, save_receipt
 
     if receipt:
         check_receipt_file(receipt)
@@ -51,28 +52,27 @@ def erase(
         classes = classes_known(memory)
         result = erase_as_shown(memory, plan, block=not no_block, **target)
         # The receipt comes before relearning, which takes long and may be interrupted.
-        signed = json.dumps(result.receipt)
-        if not call.as_json:
-            say(f"Erased {_extent(result)}. The signed receipt, which holds no identifier:")
-            say(signed)
         try:
-            if receipt:
-                save_receipt(signed, receipt)
+            if receipt and result.receipt:
+                save_receipt(result.receipt, receipt)
+            if not call.as_json:
+                say(f"Erased {_extent(result)}.")
+                show_receipt(result.receipt, receipt)
             if not no_relearn:
                 with progress_bar() as progress:
                     result = relearn_after(memory, result, device, progress)
             lost = classes - classes_known(memory)
         except BaseException:
             note("The erasure itself is complete. `featmem update` does what is left to relearn.")
-            if call.as_json:
-                note(f"Receipt: {signed}")
+            note(f"Receipt: {json.dumps(result.receipt)}")
             raise
     if lost > 0 and result.model is not None:
         # Not by name: that would put the patient's diagnosis beside their erasure.
         warn([f"The model in use now knows {classes - lost:,} classes, not {classes:,}."])
 
     def summarise() -> None:
-        say("No model is left." if result.model is None else f"The model is now {result.model}.")
+        if result.models:
+            show_model(result.model)
         if no_relearn and result.models:
             say("Next: `featmem update` relearns the deleted versions.")
         if result.peers:
@@ -80,6 +80,18 @@ def erase(
         say("Backups keep these records until `featmem backup` brings each up to date.")
 
     call.finish(result, summarise)
+
+
+def show_receipt(receipt: object, saved: Path | None) -> None:
+    if saved:
+        say(f"The signed receipt, which holds no identifier, is {saved}. Keep it with the backups.")
+    else:
+        say("The signed receipt, which holds no identifier:")
+        say(json.dumps(receipt))
+
+
+def show_model(model: int | None) -> None:
+    say("No model is left." if model is None else f"The model is now {model}.")
 
 
 def _extent(erasure: "Erasure") -> str:
@@ -100,22 +112,3 @@ def _caveat(erasure: "Erasure") -> str:
         " --keep has destroyed features, so a new version can be learned only from the kept "
         "records and the untouched statistics. It may be less accurate."
     )
-
-
-def check_receipt_file(path: Path) -> None:
-    from featmem.vault import disk
-    from featmem.workflows.tables import check_output
-
-    with disk.explained(f"write the receipt to {path}"):
-        check_output(path)
-        if path.exists():
-            raise UsageError(f"{path} exists, and may be another receipt. Name a new file.")
-        path.touch(exist_ok=False)  # Only trying shows that it can be written.
-        path.unlink()
-
-
-def save_receipt(signed: str, path: Path) -> None:
-    from featmem.vault import disk
-
-    with disk.explained(f"write the receipt to {path}"):
-        disk.replace(path, f"{signed}\n".encode())

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 from .terminal import note, say, table, warn
 
 if TYPE_CHECKING:
-    from featmem import IngestResult
     from featmem.workflows.frames import Problem
+    from featmem.workflows.ingest_summary import IngestResult
 
 _ASPECTS = {
     "label": "Labels",

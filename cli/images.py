@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import featmem
+from featmem.wording import count_of
 
 from .commands import command, group
 from .file_summaries import report_problems, show_ingest, show_sheet, show_skips
@@ -25,10 +26,11 @@ from .options import (
     option,
     parse_window,
 )
-from .terminal import count_of, progress_bar, say
+from .terminal import progress_bar, say
 
 if TYPE_CHECKING:
-    from featmem import IngestResult, Memory
+    from featmem import Memory
+    from featmem.workflows.ingest_summary import IngestResult
 
 app = group()
 
@@ -92,6 +94,7 @@ def ingest_and_report(
     call: Invocation, memory: "Memory", paths: list[Path], device: str | None, *groups: object
 ) -> "IngestResult":
     options = {name: value for options in groups for name, value in vars(options).items()}
+    call.spare_inputs(options["report"])
     # Ray reports a lost worker on standard output, which is for the result alone.
     with progress_bar() as progress, redirect_stdout(sys.stderr):
         result = featmem.ingest(memory, paths, device=device, progress=progress, **options)

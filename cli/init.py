@@ -13,7 +13,7 @@ from .options import NoPassphrase, Weights, Window, flag, lower_case, option, pa
 from .terminal import note, say, warn
 
 if TYPE_CHECKING:
-    from featmem import Recipe
+    from featmem.recipe import Recipe
 
 app = group()
 

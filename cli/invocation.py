@@ -44,6 +44,11 @@ class Invocation:
             return first_line(self.passphrase_file)
         return os.environ.get("FEATMEM_PASSPHRASE") or ask_passphrase(new=new)
 
+    def spare_inputs(self, out: Path | None, *inputs: Path | None) -> None:
+        from featmem.workflows.outputs import spare_inputs
+
+        spare_inputs(out, self.passphrase_file, *inputs)
+
     def confirm(self, question: str) -> None:
         if self.yes:
             return

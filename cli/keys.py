@@ -5,11 +5,12 @@ from typing import Annotated
 
 import featmem
 from featmem.errors import UsageError
+from featmem.wording import count_of
 
 from .commands import command, group
 from .invocation import Invocation, as_fields, ask_passphrase, first_line
 from .options import NoPassphrase, argument, flag, option
-from .terminal import count_of, note, say, table
+from .terminal import note, say, table
 
 app = group("Manage who can open the memory.", "key list")
 
@@ -43,7 +44,7 @@ def add(
 ) -> None:
     """Give another identity full use of the memory."""
     with call.open() as memory:
-        holder = featmem.add_holder(memory, name, public_key)
+        holder = featmem.key_add(memory, name, public_key)
 
     def summarise() -> None:
         say(f"Added {holder.name}, fingerprint {holder.fingerprint}.")
@@ -56,7 +57,7 @@ def add(
 def list_holders(call: Invocation) -> None:
     """List the holders."""
     with call.open() as memory:
-        holders = featmem.list_holders(memory)
+        holders = featmem.key_list(memory)
     rows = [[holder.name, holder.fingerprint, "you" * holder.is_you] for holder in holders]
     call.finish(
         {"holders": [as_fields(holder) for holder in holders]},
@@ -75,7 +76,7 @@ def remove(
         holder = find_holder(memory, name)
         note(f"This removes {holder.name}. What they copied earlier stays readable to them.")
         call.confirm("Remove this holder?")
-        featmem.remove_holder(memory, holder.fingerprint)
+        featmem.key_remove(memory, holder.fingerprint)
 
     def summarise() -> None:
         say(f"Removed {holder.name}.")
@@ -90,9 +91,9 @@ def rotate(
 ) -> None:
     """Replace the memory's root key."""
     with call.open() as memory:
-        resealed = featmem.rotate_keys(memory, deep=deep)
-    also = f", and resealed {count_of(resealed, 'object')}" if deep else ""
-    call.finish({"resealed": resealed}, lambda: say(f"Replaced the root key{also}."))
+        result = featmem.key_rotate(memory, deep=deep)
+    also = f", and resealed {count_of(result.resealed, 'object')}" if deep else ""
+    call.finish(result, lambda: say(f"Replaced the root key{also}."))
 
 
 @command(app, "passwd", "key passwd")

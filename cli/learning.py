@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import featmem
 from featmem.errors import UsageError
 from featmem.learn.settings import SWITCHES
+from featmem.wording import count_of
 
 from .commands import command, group
 from .file_summaries import report_problems, show_skips
@@ -26,7 +27,7 @@ from .options import (
     option,
 )
 from .score_summaries import show_evaluation, show_update
-from .terminal import count_of, inert, note, progress_bar, say, warn
+from .terminal import inert, note, progress_bar, say, warn
 
 app = group()
 
@@ -117,6 +118,7 @@ def predict(
     from featmem.workflows.predict import prediction_table
     from featmem.workflows.tables import write_rows
 
+    call.spare_inputs(out)
     with call.open() as memory, progress_bar() as progress:
         result = featmem.predict(
             memory, paths, out=out, model=model, device=device, progress=progress, **vars(selection)

@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import Annotated
 
 import featmem
+from featmem.wording import count_of
 
 from .commands import command, group
 from .file_summaries import show_skips
 from .invocation import Invocation, exit_code
 from .options import Device, FrameOptions, Split, option
-from .terminal import count_of, note, say, warn
+from .terminal import note, say, warn
 
 app = group()
 

@@ -4,17 +4,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import featmem
-from featmem.audit.wording import moment
+from featmem.wording import count_of, decimal, moment, percent
 
 from .commands import command, group
 from .file_summaries import counted
 from .init import describe_recipe, first_step
 from .invocation import Invocation
 from .options import Device, NoRelearn, argument, flag, option
-from .terminal import count_of, decimal, note, percent, progress_bar, say, table, warn
+from .terminal import note, progress_bar, say, table, warn
 
 if TYPE_CHECKING:
-    from featmem import Peer, Status
+    from featmem.memory.sharing import Peer
+    from featmem.workflows.status import Status
 
 app = group()
 

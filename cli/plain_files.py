@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Annotated
 
 import featmem
+from featmem.wording import count_of
 
 from .commands import command, group
 from .file_summaries import show_sheet
@@ -19,7 +20,7 @@ from .options import (
     named_path,
     option,
 )
-from .terminal import count_of, note, progress_bar, say, warn
+from .terminal import note, progress_bar, say, warn
 
 app = group()
 

@@ -2,10 +2,14 @@
 
 from typing import TYPE_CHECKING
 
-from .terminal import count_of, decimal, percent, say, table
+from featmem.wording import count_of, decimal, percent
+
+from .terminal import say, table
 
 if TYPE_CHECKING:
-    from featmem import Evaluation, Scores, UpdateResult
+    from featmem import Scores
+    from featmem.workflows.evaluate import Evaluation
+    from featmem.workflows.update import UpdateResult
 
 _LARGEST_MATRIX = 12
 

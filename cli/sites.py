@@ -6,18 +6,18 @@ from typing import TYPE_CHECKING, Annotated
 
 import featmem
 from featmem.errors import UsageError
+from featmem.wording import count_of
 
-from .audit import spare_inputs
 from .commands import command, group
-from .erase import check_receipt_file, save_receipt
+from .erase import show_model, show_receipt
 from .init import describe_recipe
 from .invocation import Invocation, as_fields
 from .memories import show_peers
 from .options import Device, DryRun, NoRelearn, Receipt, Unblock, argument, flag, option
-from .terminal import count_of, note, progress_bar, say, warn
+from .terminal import note, progress_bar, say, warn
 
 if TYPE_CHECKING:
-    from featmem import ReceiveResult
+    from featmem.workflows.receive import ReceiveResult
 
 app = group()
 peers = group("Introduce sites to each other.", "peer list")
@@ -28,15 +28,15 @@ _LISTED_CLASSES = 20
 @command(peers, "card", "peer card --out general.card")
 def card(call: Invocation, out: Annotated[Path, option("FILE", "The card to write.")]) -> None:
     """Write this site's public card."""
-    spare_inputs(out, call.passphrase_file)
+    call.spare_inputs(out)
     with call.open() as memory:
-        fingerprint = featmem.peer_card(memory, out)
+        result = featmem.peer_card(memory, out)
 
     def summarise() -> None:
         say(f"Wrote the card of {memory.site} to {out}. It holds no secret and no patient data.")
-        say(f"Tell your peers its fingerprint by another way, such as a call: {fingerprint}")
+        say(f"Tell your peers its fingerprint by another way, such as a call: {result.fingerprint}")
 
-    call.finish({"card": str(out), "site": memory.site, "fingerprint": fingerprint}, summarise)
+    call.finish(result, summarise)
 
 
 @command(peers, "add", "peer add north north.card")
@@ -49,18 +49,14 @@ def add(
     ] = None,
 ) -> None:
     """Trust another site, after checking its fingerprint."""
-    from featmem.exchange.card import read_card
-    from featmem.memory.memory import viewing
-    from featmem.workflows.peers import check_new_peer
+    from featmem.workflows.peers import foresee_peer
 
-    shown = read_card(card.expanduser())
     with call.open() as memory:
-        with viewing(memory) as contents:
-            check_new_peer(contents, name.strip(), shown, fingerprint)
+        shown = foresee_peer(memory, name, card, fingerprint)
         note(f"This card calls its site {shown.site}. Recipe: {describe_recipe(shown.recipe)}.")
         note(f"Its fingerprint is {shown.fingerprint}.")
         call.confirm("Did that site tell you the same fingerprint?")
-        peer = featmem.add_peer(memory, name, card, fingerprint=shown.fingerprint)
+        peer = featmem.peer_add(memory, name, card, fingerprint=shown.fingerprint)
     warn(peer.warnings)
     call.finish(peer, lambda: say(f"Added {peer.name}. It needs your card too."))
 
@@ -69,7 +65,7 @@ def add(
 def list_peers(call: Invocation) -> None:
     """List the peers, and what has passed between you."""
     with call.open() as memory:
-        listed = featmem.list_peers(memory)
+        listed = featmem.peer_list(memory)
     warn(warning for peer in listed for warning in peer.warnings)
     call.finish(
         {"peers": [as_fields(peer) for peer in listed]},
@@ -83,7 +79,7 @@ def remove(
 ) -> None:
     """Stop exchanging records with a site."""
     with call.open() as memory:
-        peer = featmem.remove_peer(memory, name)
+        peer = featmem.peer_remove(memory, name)
     warn(peer.warnings)
 
     def summarise() -> None:
@@ -107,16 +103,14 @@ def send(
     erasures_only: Annotated[bool, flag("--erasures-only", "Send no record or label.")] = False,
 ) -> None:
     """Write a sealed bundle with the records and erasures that a peer has not had."""
-    from featmem.memory.memory import viewing
-    from featmem.workflows.send import MAP_WARNING, choose
+    from featmem.workflows.send import MAP_WARNING, foresee_send
 
     which = {"all": everything, "erasures_only": erasures_only}
     with call.open() as memory:
         if memory.recipe.is_map and not erasures_only:
-            with viewing(memory) as contents:
-                peer, rows = choose(contents, to, out.expanduser(), **which)
+            peer, records = foresee_send(memory, to, out, all=everything)
             warn([MAP_WARNING])
-            call.confirm(f"Send {count_of(len(rows), 'record')} to {peer.name}?")
+            call.confirm(f"Send {count_of(records, 'record')} to {peer}?")
         with progress_bar() as progress:
             result = featmem.send(memory, to=to, out=out, progress=progress, **which)
     warn(warning for warning in result.warnings if warning != MAP_WARNING)
@@ -148,6 +142,7 @@ def receive(
 ) -> None:
     """Check a peer's bundle, store its records and apply its erasures."""
     from featmem.workflows.lessons import check_device
+    from featmem.workflows.outputs import check_receipt_file, save_receipt
     from featmem.workflows.receive import relearn_after
 
     if not all("=" in pair for pair in rename or ()):
@@ -168,7 +163,7 @@ def receive(
         )
         try:  # The receipt comes before relearning, which takes long and may be interrupted.
             if receipt and result.receipt:
-                save_receipt(json.dumps(result.receipt), receipt)
+                save_receipt(result.receipt, receipt)
             if not (no_relearn or dry_run):
                 result = relearn_after(memory, result, device, progress)
         except BaseException:
@@ -176,10 +171,14 @@ def receive(
             note(f"Receipt: {json.dumps(result.receipt)}")
             raise
     warn(result.warnings)
-    call.finish(result, lambda: _show_received(result, dry_run=dry_run, relearned=not no_relearn))
+    call.finish(
+        result, lambda: _show_received(result, receipt, dry_run=dry_run, relearned=not no_relearn)
+    )
 
 
-def _show_received(result: "ReceiveResult", *, dry_run: bool, relearned: bool) -> None:
+def _show_received(
+    result: "ReceiveResult", receipt: Path | None, *, dry_run: bool, relearned: bool
+) -> None:
     counts = {"new": result.records, "erased": result.erasures, "relabelled": result.relabelled}
     counts |= {"here already": result.duplicate, "kept out after an erasure": result.blocked}
     records = ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)
@@ -197,10 +196,9 @@ def _show_received(result: "ReceiveResult", *, dry_run: bool, relearned: bool) -
     if dry_run:
         return
     if result.models and relearned:
-        say("No model is left." if result.model is None else f"The model is now {result.model}.")
+        show_model(result.model)
     if result.receipt:
-        say("The erasure's signed receipt, which holds no identifier:")
-        say(json.dumps(result.receipt))
+        show_receipt(result.receipt, receipt)
         say("Next: `featmem send` confirms it, and `featmem backup` brings each backup up to date.")
     if result.records or result.relabelled or (result.models and not relearned):
         say("Next: `featmem update` learns from the change.")

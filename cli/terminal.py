@@ -43,18 +43,6 @@ def table(rows: Iterable[Sequence[object]], *, left: int = 1) -> None:
         print("  " + "  ".join(padded).rstrip())
 
 
-def percent(rate: float | None) -> str:
-    return "-" if rate is None else f"{rate:.1%}"
-
-
-def decimal(value: float | None) -> str:
-    return "-" if value is None else f"{value:.3f}"
-
-
-def count_of(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
-
-
 @contextmanager
 def progress_bar() -> Iterator[Callable[[str, float], None]]:
     """A bar in a terminal; in a log, a line now and then."""

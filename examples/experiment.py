@@ -90,7 +90,7 @@ def teach(memory: featmem.Memory, episode: Records, settings: Options) -> featme
 
 def run(
     recipe: Options, episodes: Iterable[Records], settings: Options
-) -> tuple[list[featmem.Scores], featmem.Evaluation]:
+) -> tuple[list[featmem.Scores], Any]:
     """Learn the episodes in a fresh memory. Returns each step's scores and the last evaluation."""
     with fresh_memory(recipe) as memory:
         steps = [teach(memory, episode, settings) for episode in episodes]

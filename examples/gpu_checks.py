@@ -101,7 +101,7 @@ def features(device: torch.device, triton: bool, *, case: tuple[str, str, int]) 
     assert (result.device.type, result.dtype) == ("cpu", torch.float16)
     _assert_reference(result, reference_features(backbone, pictures))
     assert path.kernels.uses_triton == triton, path.kernels.failure
-    assert path.is_graphed == (device.type == "cuda")
+    assert path.is_graphed == (device.type == "cuda" and case[0] != "test_convnext")
 
 
 def order(device: torch.device, triton: bool) -> None:

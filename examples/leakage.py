@@ -27,14 +27,18 @@ class Noise(nn.Module):
         return torch.randn(len(images), *self.shape)
 
 
-def measure(images: Path, memory: Path, tap: str, noise: nn.Module | None) -> featmem.Leakage:
+def measure(images: Path, memory: Path, tap: str, noise: nn.Module | None) -> list[str]:
     home = memory.parent / "home"
     if not memory.exists():
         backbone = noise or "resnet18"
         featmem.init(memory, site="NIH", backbone=backbone, tap=tap, no_passphrase=True, home=home)
     with featmem.open(memory, home=home, backbone=noise) as opened:
         featmem.ingest(opened, images, labels="none", patient_from=r"(\d{8})_")
-        return featmem.audit_leakage(opened, images=images)
+        found = featmem.audit_leakage(opened, images=images)
+    rates = (found.linkage_top1, found.linkage_chance)
+    rates += (found.reconstruction_match, found.reconstruction_chance)
+    ssims = (found.reconstruction_ssim, found.mean_picture_ssim)
+    return [cell(rate, ".1%") for rate in rates] + [cell(ssim, ".2f") for ssim in ssims]
 
 
 def cell(rate: float | None, pattern: str) -> str:
@@ -58,11 +62,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         for name, (tap, noise) in cases.items():
             memory = (arguments.folder or Path(scratch)) / name
-            found = measure(arguments.data / "images", memory, tap, noise)
-            rates = (found.linkage_top1, found.linkage_chance)
-            rates += (found.reconstruction_match, found.reconstruction_chance)
-            ssims = (found.reconstruction_ssim, found.mean_picture_ssim)
-            cells = [cell(rate, ".1%") for rate in rates] + [cell(ssim, ".2f") for ssim in ssims]
+            cells = measure(arguments.data / "images", memory, tap, noise)
             print(f"{name:<14}{''.join(cells)}", flush=True)
 
 

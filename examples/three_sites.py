@@ -112,7 +112,7 @@ def run(work: Path, data: Path, sheet: Path, *, learn_first: bool) -> None:
 
 def exchange_and_learn(work: Path, sites: list[featmem.Memory], yardstick: float) -> None:
     for site, other in permutations(sites, 2):
-        featmem.add_peer(site, other.site, work / f"{other.site}.card")
+        featmem.peer_add(site, other.site, work / f"{other.site}.card")
     for sender, receiver in permutations(sites, 2):
         deliver(work, sender, receiver)
     for site in sites:

@@ -1,6 +1,6 @@
 """An encrypted feature memory, from which a classifier keeps learning without keeping images.
 
-These names are the whole public API; every other module is internal.
+These names, and the fields of what they return, are the whole public API. Every module is internal.
 """
 
 from importlib import import_module
@@ -9,10 +9,6 @@ from typing import TYPE_CHECKING
 from featmem.version import VERSION
 
 if TYPE_CHECKING:
-    from featmem.audit.lineage import Trace
-    from featmem.audit.log import Log
-    from featmem.audit.log_export import LogCheck
-    from featmem.audit.verify import Verification
     from featmem.errors import (
         BusyError,
         DamagedError,
@@ -24,83 +20,47 @@ if TYPE_CHECKING:
         WrongKeyError,
     )
     from featmem.learn.metrics import Scores
-    from featmem.memory.erasure import Erasure
     from featmem.memory.memory import Memory, open
     from featmem.memory.reading import Batch
-    from featmem.recipe import Recipe
-    from featmem.workflows.audit_leakage import Leakage, audit_leakage
+    from featmem.workflows.audit_leakage import audit_leakage
     from featmem.workflows.audit_log import audit_check_log, audit_log
-    from featmem.workflows.audit_report import Report, audit_report
+    from featmem.workflows.audit_report import audit_report
     from featmem.workflows.audit_trace import audit_trace
-    from featmem.workflows.backup import BackupResult, RestoreResult, backup, restore
+    from featmem.workflows.backup import backup, restore
     from featmem.workflows.dataset import FeatureDataset
     from featmem.workflows.erase import erase
-    from featmem.workflows.evaluate import Evaluation, evaluate
-    from featmem.workflows.export import ExportResult, export
-    from featmem.workflows.holders import (
-        Holder,
-        add_holder,
-        list_holders,
-        remove_holder,
-        rotate_keys,
-    )
-    from featmem.workflows.import_features import ImportResult, import_features
+    from featmem.workflows.evaluate import evaluate
+    from featmem.workflows.export import export
+    from featmem.workflows.holders import key_add, key_list, key_remove, key_rotate
+    from featmem.workflows.import_features import import_features
     from featmem.workflows.ingest import ingest
-    from featmem.workflows.ingest_summary import IngestResult
     from featmem.workflows.init import init
-    from featmem.workflows.label import LabelResult, label
-    from featmem.workflows.listen import ListenResult, listen
-    from featmem.workflows.peers import Peer, add_peer, list_peers, peer_card, remove_peer
-    from featmem.workflows.predict import Prediction, PredictResult, predict
-    from featmem.workflows.preview import PreviewResult, preview
-    from featmem.workflows.receive import ReceiveResult, receive
-    from featmem.workflows.send import SendResult, send
-    from featmem.workflows.status import Status, status
-    from featmem.workflows.update import UpdateResult, update
+    from featmem.workflows.label import label
+    from featmem.workflows.listen import listen
+    from featmem.workflows.peers import peer_add, peer_card, peer_list, peer_remove
+    from featmem.workflows.predict import predict
+    from featmem.workflows.preview import preview
+    from featmem.workflows.receive import receive
+    from featmem.workflows.send import send
+    from featmem.workflows.status import status
+    from featmem.workflows.update import update
     from featmem.workflows.verify import audit_verify
 
 __version__ = VERSION
 
 __all__ = [
-    "BackupResult",
     "Batch",
     "BusyError",
     "DamagedError",
-    "Erasure",
-    "Evaluation",
-    "ExportResult",
     "FeatmemError",
     "FeatureDataset",
-    "Holder",
-    "ImportResult",
-    "IngestResult",
     "InputError",
-    "LabelResult",
-    "Leakage",
-    "ListenResult",
-    "Log",
-    "LogCheck",
     "Memory",
-    "Peer",
-    "PredictResult",
-    "Prediction",
-    "PreviewResult",
-    "ReceiveResult",
-    "Recipe",
-    "Report",
-    "RestoreResult",
     "Scores",
-    "SendResult",
-    "Status",
     "StorageError",
     "SupersededError",
-    "Trace",
-    "UpdateResult",
     "UsageError",
-    "Verification",
     "WrongKeyError",
-    "add_holder",
-    "add_peer",
     "audit_check_log",
     "audit_leakage",
     "audit_log",
@@ -114,19 +74,21 @@ __all__ = [
     "import_features",
     "ingest",
     "init",
+    "key_add",
+    "key_list",
+    "key_remove",
+    "key_rotate",
     "label",
-    "list_holders",
-    "list_peers",
     "listen",
     "open",
+    "peer_add",
     "peer_card",
+    "peer_list",
+    "peer_remove",
     "predict",
     "preview",
     "receive",
-    "remove_holder",
-    "remove_peer",
     "restore",
-    "rotate_keys",
     "send",
     "status",
     "update",
@@ -143,39 +105,32 @@ _MODULES = {
         "UsageError",
         "WrongKeyError",
     ),
-    "audit.lineage": ("Trace",),
-    "audit.log": ("Log",),
-    "audit.log_export": ("LogCheck",),
-    "audit.verify": ("Verification",),
     "learn.metrics": ("Scores",),
-    "memory.erasure": ("Erasure",),
     "memory.memory": ("Memory", "open"),
     "memory.reading": ("Batch",),
-    "recipe": ("Recipe",),
-    "workflows.audit_leakage": ("Leakage", "audit_leakage"),
+    "workflows.audit_leakage": ("audit_leakage",),
     "workflows.audit_log": ("audit_check_log", "audit_log"),
-    "workflows.audit_report": ("Report", "audit_report"),
+    "workflows.audit_report": ("audit_report",),
     "workflows.audit_trace": ("audit_trace",),
-    "workflows.backup": ("BackupResult", "RestoreResult", "backup", "restore"),
-    "workflows.erase": ("erase",),
-    "workflows.evaluate": ("Evaluation", "evaluate"),
-    "workflows.holders": ("Holder", "add_holder", "list_holders", "remove_holder", "rotate_keys"),
-    "workflows.ingest": ("ingest",),
-    "workflows.ingest_summary": ("IngestResult",),
-    "workflows.init": ("init",),
-    "workflows.label": ("LabelResult", "label"),
-    "workflows.predict": ("Prediction", "PredictResult", "predict"),
-    "workflows.preview": ("PreviewResult", "preview"),
-    "workflows.status": ("Status", "status"),
-    "workflows.update": ("UpdateResult", "update"),
-    "workflows.verify": ("audit_verify",),
-    "workflows.peers": ("Peer", "add_peer", "list_peers", "peer_card", "remove_peer"),
-    "workflows.send": ("SendResult", "send"),
-    "workflows.receive": ("ReceiveResult", "receive"),
-    "workflows.listen": ("ListenResult", "listen"),
-    "workflows.export": ("ExportResult", "export"),
-    "workflows.import_features": ("ImportResult", "import_features"),
+    "workflows.backup": ("backup", "restore"),
     "workflows.dataset": ("FeatureDataset",),
+    "workflows.erase": ("erase",),
+    "workflows.evaluate": ("evaluate",),
+    "workflows.export": ("export",),
+    "workflows.holders": ("key_add", "key_list", "key_remove", "key_rotate"),
+    "workflows.import_features": ("import_features",),
+    "workflows.ingest": ("ingest",),
+    "workflows.init": ("init",),
+    "workflows.label": ("label",),
+    "workflows.listen": ("listen",),
+    "workflows.peers": ("peer_add", "peer_card", "peer_list", "peer_remove"),
+    "workflows.predict": ("predict",),
+    "workflows.preview": ("preview",),
+    "workflows.receive": ("receive",),
+    "workflows.send": ("send",),
+    "workflows.status": ("status",),
+    "workflows.update": ("update",),
+    "workflows.verify": ("audit_verify",),
 }
 
 if not TYPE_CHECKING:

@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from featmem.audit import log
 from featmem.audit.log import LogEntry
-from featmem.audit.wording import counted
 from featmem.errors import InputError
 from featmem.labels import Label, plain_label
 from featmem.memory import id_sets
@@ -21,6 +20,7 @@ from featmem.memory.records import SPLITS, State
 from featmem.recipe import Recipe
 from featmem.vault.holders import fingerprint
 from featmem.vault.sealing import Json
+from featmem.wording import count_of
 
 _COLUMNS = ("id", "state", "site", "commit", "frame", "labels", "split", "episode", "origin")
 _ROWS_AT_ONCE = 2**16
@@ -125,7 +125,7 @@ class Lineage:
         origin = f"went on from model {version.parent}" if version.parent else "has no parent"
         summary = (
             f"Model {version.number} was learned on {version.time[:10]} and {origin}. "
-            f"{counted(len(rows), 'record')} of {counted(trace.patients, 'patient')} shaped it."
+            f"{count_of(len(rows), 'record')} of {count_of(trace.patients, 'patient')} shaped it."
         )
         return replace(trace, summary=summary)
 
@@ -286,7 +286,7 @@ def _held(records: list[TracedRecord], recipe: Recipe) -> Iterator[str]:
     dropped = sum(record.state == "dropped" for record in records)
     destroyed = f" ({dropped:,} with the feature destroyed)" if dropped else ""
     yield (
-        f"Held since {since}: {counted(len(records), 'record')}{destroyed} of pseudonymised "
+        f"Held since {since}: {count_of(len(records), 'record')}{destroyed} of pseudonymised "
         "health data, and no picture."
     )
     if recipe.is_map and dropped < len(records):
@@ -295,8 +295,8 @@ def _held(records: list[TracedRecord], recipe: Recipe) -> Iterator[str]:
 
 def _used(records: list[TracedRecord], models: int, statistics: int) -> str:
     applies = {
-        f"to learn {counted(models, 'model version')}": models,
-        f"in {counted(statistics, 'shard')} of class statistics": statistics,
+        f"to learn {count_of(models, 'model version')}": models,
+        f"in {count_of(statistics, 'shard')} of class statistics": statistics,
         "to score models": any(record.split == "test" and record.episode for record in records),
     }
     uses = [use for use in applies if applies[use]]
@@ -310,4 +310,4 @@ def _passed_on(records: list[TracedRecord], reads: list[LogEntry]) -> Iterator[s
         yield f"Sent to: {', '.join(recipients)}."
     exports = sum(read.action == "export" for read in reads)
     if exports and not all(record.origin for record in records):  # Received ones are not exported.
-        yield f"May be in {counted(exports, 'unencrypted export')}, which no erasure reaches."
+        yield f"May be in {count_of(exports, 'unencrypted export')}, which no erasure reaches."

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from featmem.audit import algebra
 from featmem.audit.algebra import Features, Floats
-from featmem.audit.wording import percent
+from featmem.wording import percent
 
 MOST_RECORDS = 4000
 LEAST_PATIENTS = 5

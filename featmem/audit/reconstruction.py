@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from featmem.audit import algebra, sampling
 from featmem.audit.algebra import Features, Floats
 from featmem.audit.decoders import decode
-from featmem.imaging.picture import Picture
+from featmem.imaging.picture import LUMA, Picture
 
 SIDE = 112
 MATCHED = 200
@@ -23,7 +23,7 @@ SHOWN = 8
 _MOST_OF_ONE_PATIENT = 20
 _LOCAL_MEAN = 9
 _SSIM_WINDOW = 7
-_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+_LUMA = np.array(LUMA, np.float32)
 
 Pairs = list[tuple[Floats, Floats]]
 """Originals with their reconstructions."""

@@ -13,12 +13,12 @@ from featmem.audit.markup import Html, code, facts, join, tag
 from featmem.audit.membership import caveat
 from featmem.audit.reconstruction import Pairs
 from featmem.audit.verify import Verification
-from featmem.audit.wording import counted, moment, percent
 from featmem.memory import sharing
 from featmem.memory.arrays import Rows
 from featmem.memory.contents import Contents
 from featmem.vault.log import now
 from featmem.version import VERSION
+from featmem.wording import count_of, moment, percent
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 _SHOWS_PICTURES = "This copy shows pictures of patients. Handle it as you would their images."
@@ -72,7 +72,7 @@ def sound_report(heading: Heading, contents: Contents, found: Findings) -> bytes
 
 
 def damage_report(heading: Heading, verification: Verification) -> bytes:
-    faults = counted(len(verification.damage), "fault")
+    faults = count_of(len(verification.damage), "fault")
     summary = _verdict("bad", "The memory is damaged.", f"Checking every byte found {faults}.")
     sections = {"Integrity": holdings.integrity(verification)}
     return _page(heading, summary, sections, "This report holds no patient identifier.")
@@ -117,7 +117,7 @@ def _notices(contents: Contents, found: Findings, peers: list[sharing.Peer]) -> 
     notices += [*found.warnings, *sharing.all_warnings(contents, peers)]
     if exports := [entry for entry in found.entries if entry.action == "export"]:
         notices.append(
-            f"The log lists {counted(len(exports), 'export')} of features, the last on "
+            f"The log lists {count_of(len(exports), 'export')} of features, the last on "
             f"{exports[-1].time[:10]}. An export is not encrypted, and no erasure reaches it."
         )
     if any(entry.action == "restore" for entry in found.entries):

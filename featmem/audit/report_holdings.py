@@ -10,12 +10,12 @@ from featmem.audit.lineage import count_distinct
 from featmem.audit.log import LogEntry, holder_names
 from featmem.audit.markup import LISTED, Html, code, cut_short, facts, join, remark, table, tag
 from featmem.audit.verify import Verification
-from featmem.audit.wording import NOTHING, counted, details, id_ranges, moment
 from featmem.memory.catalog import UNLABELLED
 from featmem.memory.contents import Contents
 from featmem.memory.records import TEST, TRAIN, State
 from featmem.memory.sharing import Peer
 from featmem.vault.holders import fingerprint
+from featmem.wording import NOTHING, count_of, details, id_ranges, moment
 
 _LISTED_ENTRIES = 100
 
@@ -36,8 +36,8 @@ def inventory(contents: Contents) -> Html:
         "patient id's issuer; and keyed digests of that id, the file, the picture and the names "
         "by which a label sheet may refer to it, such as an accession number",
         "No record holds": "a picture, or a patient's name, id, file path or examination date",
-        "Derived from records": f"{counted(len(contents.models.numbers()), 'model version')} and "
-        f"{counted(len(contents.statistics.shards()), 'shard')} of class statistics",
+        "Derived from records": f"{count_of(len(contents.models.numbers()), 'model version')} and "
+        f"{count_of(len(contents.statistics.shards()), 'shard')} of class statistics",
     }
     return join(
         tag(
@@ -116,9 +116,9 @@ def integrity(verification: Verification) -> Html:
     if verification.ok:
         return tag(
             "p",
-            f"All {counted(verification.objects, 'sealed object')} were read and decrypted for "
+            f"All {count_of(verification.objects, 'sealed object')} were read and decrypted for "
             f"this report, and each matches the hash by which its parent names it. The log's "
-            f"{counted(verification.entries, 'commit')} form one chain, each signed by a holder "
+            f"{count_of(verification.entries, 'commit')} form one chain, each signed by a holder "
             "of its time, and the newest describes the memory as it is.",
         )
     rows = [
@@ -199,9 +199,9 @@ def erasures(contents: Contents) -> Html:
         remark(
             "An erasure blanks the records, deletes every model and statistic that they shaped, "
             "and replaces the memory's encryption key. Blocked means that keyed digests or a "
-            "peer's record ids were kept, so that the same data is refused until a holder admits "
-            "it again. An erasure does not reach the original images or exports, nor a backup "
-            "until that is brought up to date."
+            "peer's record ids were kept, so that the same data is refused if it comes again. An "
+            "erasure does not reach the original images or exports, nor a backup until that is "
+            "brought up to date."
         ),
     )
 

@@ -7,10 +7,10 @@ from featmem.audit.algebra import Floats
 from featmem.audit.leakage import Risks
 from featmem.audit.markup import LISTED, Html, cut_short, join, remark, table, tag
 from featmem.audit.reconstruction import Pairs
-from featmem.audit.wording import NOTHING, counted, decimal, moment, percent
 from featmem.learn.metrics import Scores, continual
 from featmem.memory.arrays import Rows
 from featmem.memory.contents import Contents
+from featmem.wording import NOTHING, count_of, decimal, moment, percent
 
 _MAPPED_RECORDS = 1500
 
@@ -71,7 +71,7 @@ def _reconstructions(pairs: Pairs) -> Html:
 def models(contents: Contents) -> Html:
     versions = contents.models.versions()
     due = len(contents.learning.relearn)
-    waiting = remark(f"An erasure left {counted(due, 'version')} to learn again.") if due else None
+    waiting = remark(f"An erasure left {count_of(due, 'version')} to learn again.") if due else None
     if not versions:
         return join(tag("p", "There is no model."), waiting)
     scored = {v.number: Scores.from_json(v.scores) for v in versions if v.scores}
@@ -152,7 +152,7 @@ def feature_map(contents: Contents, rows: Rows, points: Floats) -> Html:
     return join(
         tag("div", maps, class_="beside"),
         remark(
-            f"{counted(len(rows), 'record')}, drawn evenly from sites and episodes, on the "
+            f"{count_of(len(rows), 'record')}, drawn evenly from sites and episodes, on the "
             "features' two leading principal components. Records that lie close look alike to the "
             "backbone."
         ),

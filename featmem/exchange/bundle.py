@@ -14,10 +14,9 @@ from typing import BinaryIO
 
 from cryptography.exceptions import InvalidTag
 
-from featmem.errors import DamagedError, InputError
+from featmem.errors import DamagedError, InputError, explained
 from featmem.exchange.card import site_fingerprint
 from featmem.vault.compatibility import FORMAT, NewerFormatError
-from featmem.vault.disk import explained
 from featmem.vault.holders import PrivateKeys, is_signed
 from featmem.vault.keyring import unwrap_key, wrap_key
 from featmem.vault.sealing import Json, canonical, new_key, seal_in_parts, sha256, unseal

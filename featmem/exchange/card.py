@@ -5,11 +5,10 @@ import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from featmem.errors import DamagedError, InputError
+from featmem.errors import DamagedError, InputError, explained
 from featmem.memory.contents import About, Contents
 from featmem.recipe import Recipe, foreign_recipe
 from featmem.vault.compatibility import FORMAT
-from featmem.vault.disk import explained
 from featmem.vault.holders import PrivateKeys, is_signed, parse_public
 from featmem.vault.sealing import Json, canonical, context, sha256
 

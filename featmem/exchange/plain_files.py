@@ -14,9 +14,8 @@ import zarr
 from numpy.typing import NDArray
 from zarr.storage import LocalStore
 
-from featmem.errors import FeatmemError, InputError
+from featmem.errors import FeatmemError, InputError, explained
 from featmem.memory.writing import all_finite
-from featmem.vault.disk import explained
 
 BLOCK_BYTES = 16 * 2**20
 BLOCK_ROWS = 65_536

@@ -14,7 +14,7 @@ import zarr
 from zarr.codecs import Crc32cCodec
 from zarr.storage import LocalStore
 
-from featmem.errors import UsageError
+from featmem.errors import UsageError, explained
 from featmem.exchange.plain_files import BLOCK_ROWS
 from featmem.exchange.plain_layout import Column
 from featmem.vault import disk
@@ -58,7 +58,7 @@ def create_plain(
     """Arrays to fill. Only their owner may read them, and every chunk carries a checksum."""
     write: _Writer = {"hdf5": _hdf5, "zarr": _zarr}[format_of(path)]
     partial = _partial(path)
-    with disk.explained(f"write {path}"):
+    with explained(f"write {path}"):
         partial.mkdir(mode=0o700)
         try:
             with write(partial / path.name, count, columns, attributes) as arrays:

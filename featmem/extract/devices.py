@@ -5,6 +5,7 @@ import re
 import torch
 
 from featmem.errors import InputError, UsageError
+from featmem.hardware import has_bfloat16
 
 _ONEDNN_OPERATORS = (
     "_convolution_pointwise",
@@ -47,10 +48,4 @@ def has_onednn(device: torch.device) -> bool:
 
 def fast_dtype(device: torch.device) -> torch.dtype:
     """The narrowest float that a CPU computes natively: emulated bfloat16 is slower."""
-    return torch.bfloat16 if has_onednn(device) and _has_bfloat16() else torch.float32
-
-
-def _has_bfloat16() -> bool:
-    if hasattr(torch.cpu, "get_capabilities"):
-        return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
-    return torch.cpu._is_avx512_bf16_supported()  # torch 2.9 has no public way.
+    return torch.bfloat16 if has_onednn(device) and has_bfloat16() else torch.float32

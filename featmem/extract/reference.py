@@ -10,10 +10,8 @@ from torch import Tensor
 
 from featmem.extract.backbones import Backbone
 from featmem.extract.taps import read_tap
-from featmem.imaging.picture import Picture
+from featmem.imaging.picture import LUMA, Picture
 from featmem.recipe import Recipe
-
-LUMA = (0.299, 0.587, 0.114)
 
 _PIXELS_PER_CALL = 4 * 224**2
 _MAX_PICTURES_PER_CALL = 64

@@ -13,7 +13,7 @@ from featmem.imaging.failures import CUT_SHORT, DAMAGED, Failed
 from featmem.imaging.header import Header
 from featmem.imaging.limits import check_frame_size
 from featmem.imaging.picture import Picture
-from featmem.imaging.raster import as_viewed, exif_orientation
+from featmem.imaging.raster import as_viewed, exif_orientation, from_inks
 
 _MARKER = re.compile(rb"\xff[\xc0-\xcf\xd9-\xfe]")
 _LOSSLESS, _JPEG_LS, _END, _SCAN = 0xC3, 0xF7, 0xD9, 0xDA
@@ -125,8 +125,7 @@ class JpegFile:
             raise Failed(DAMAGED)
         if stream.samples == 4:
             # Adobe's programs set the custom of storing inks inverted, and viewers follow it.
-            light = stream.decode(outcolorspace="CMYK").astype(np.uint16)
-            samples = ((light[..., :3] * light[..., 3:] + 127) // 255).astype(np.uint8)
+            samples = from_inks(stream.decode(outcolorspace="CMYK"))
         else:
             samples = stream.decode()
         return as_viewed(samples, orientation=exif_orientation(stream.note(b"Exif\0")))

@@ -50,6 +50,12 @@ def as_viewed(
     return Picture(picture.pixels * opacity, aspect=aspect, rule=picture.rule)
 
 
+def from_inks(light: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """RGB from the light that each of the four inks of CMYK lets through."""
+    wide = light.astype(np.uint16)
+    return ((wide[..., :3] * wide[..., 3:] + 127) // 255).astype(np.uint8)
+
+
 def _opacity(alpha: NDArray[Any]) -> NDArray[np.float32] | None:
     """From 0 to 1, or None where all is opaque."""
     opaque = 1 if alpha.dtype.kind == "f" else np.iinfo(alpha.dtype).max

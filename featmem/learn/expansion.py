@@ -18,9 +18,9 @@ from featmem.learn.reader import rows_by_group
 from featmem.learn.settings import BASE_LAYERS, Settings
 from featmem.learn.training import (
     BATCH,
-    Lesson,
     Objective,
     Progress,
+    Regimen,
     default_epochs,
     mixed_precision,
     train,
@@ -63,7 +63,7 @@ def learn_branches(
     objectives: list[tuple[Objective, float]] = [(step.new_objective, 1.0)]
     if step.expands and "old-objective" not in settings.without:
         objectives.append((step.old_objective, OLD_SHARE))
-    lesson = Lesson(
+    regimen = Regimen(
         step,
         objectives,
         [
@@ -74,7 +74,7 @@ def learn_branches(
         settings.epochs or _default_epochs(data),
         MAP_BATCH if data.maps else BATCH,
     )
-    calibration = train(lesson, data, progress)
+    calibration = train(regimen, data, progress)
     return step.result(), calibration
 
 

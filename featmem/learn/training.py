@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from featmem.hardware import has_bfloat16
 from featmem.learn.calibration import Calibration
 from featmem.learn.optimiser import Optimiser, Rates
 from featmem.learn.training_set import Batch, Diet, TrainingSet
@@ -27,7 +28,7 @@ Progress = Callable[[float], None]
 
 
 @dataclass(frozen=True)
-class Lesson:
+class Regimen:
     network: nn.Module
     """Features to logits."""
     objectives: Sequence[tuple[Objective, float]]
@@ -49,15 +50,15 @@ def mixed_precision(device: torch.device) -> torch.autocast:
         return torch.autocast(
             "cuda", torch.bfloat16, torch.cuda.get_device_capability(device)[0] >= 8
         )
-    return torch.autocast("cpu", torch.bfloat16, torch.cpu._is_avx512_bf16_supported())
+    return torch.autocast("cpu", torch.bfloat16, has_bfloat16())
 
 
-def train(lesson: Lesson, data: TrainingSet, progress: Progress) -> Calibration:
+def train(regimen: Regimen, data: TrainingSet, progress: Progress) -> Calibration:
     """Learn without the held-out patients, calibrate on them, then learn from them too."""
-    optimiser = Optimiser(lesson.rates)
-    main = [data.learning_part] * lesson.epochs
-    closing = [_closing_diet(data, lesson.epochs)] if data.held.any() else []
-    passes = sum(share for _, share in lesson.objectives)
+    optimiser = Optimiser(regimen.rates)
+    main = [data.learning_part] * regimen.epochs
+    closing = [_closing_diet(data, regimen.epochs)] if data.held.any() else []
+    passes = sum(share for _, share in regimen.objectives)
     total = passes * sum(float(diet.sum()) for diet in main + closing)
     done = 0
 
@@ -65,8 +66,8 @@ def train(lesson: Lesson, data: TrainingSet, progress: Progress) -> Calibration:
         nonlocal done
         start, length = done, passes * sum(float(diet.sum()) for diet in diets)
         for diet in diets:
-            for objective, share in lesson.objectives:
-                for batch in data.batches(share * diet, lesson.batch):
+            for objective, share in regimen.objectives:
+                for batch in data.batches(share * diet, regimen.batch):
                     at = (done - start + len(batch.rows) / 2) / length
                     factor = max(0, min(at / WARM_UP, (1 - at) / (1 - WARM_UP)))
                     optimiser.descend(objective(batch), rate * factor)
@@ -74,7 +75,7 @@ def train(lesson: Lesson, data: TrainingSet, progress: Progress) -> Calibration:
                     progress(min(1.0, done / total))
 
     run(main, 1.0)
-    calibration = calibrate(lesson.network, data, lesson.batch)
+    calibration = calibrate(regimen.network, data, regimen.batch)
     run(closing, CLOSING_RATE)
     return calibration
 

@@ -14,7 +14,7 @@ from featmem.learn.chance import Chance
 from featmem.learn.layers import WIDTH, Dense, Stack, carry_rows
 from featmem.learn.packing import under
 from featmem.learn.settings import BASE_LAYERS, Settings
-from featmem.learn.training import Lesson, Progress, default_epochs, mixed_precision, train
+from featmem.learn.training import Progress, Regimen, default_epochs, mixed_precision, train
 from featmem.learn.training_set import Batch, TrainingSet
 
 RATE = 2e-3
@@ -65,13 +65,13 @@ def learn_transformer(
         head = Dense(weight + (fresh * is_new[:, None]).to(weight.device), bias)
     network = Transformer(data.classes, stack, head).to(data.device)
     trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
-    lesson = Lesson(
+    regimen = Regimen(
         network,
         [(TransformerObjective(network, teacher, data), 1.0)],
         [(trained, RATE)],
         settings.epochs or default_epochs(data),
     )
-    return network, train(lesson, data, progress)
+    return network, train(regimen, data, progress)
 
 
 def _continue(stack: Stack, data: TrainingSet, settings: Settings) -> Stack:

@@ -15,7 +15,7 @@ _ONE_TEST_PATIENT_IN = 5
 
 def normal_id(text: str) -> str:
     """An id without padding. Letter case stays: two ids that differ in it may be two people."""
-    return unicodedata.normalize("NFC", text.strip("\0").strip())
+    return unicodedata.normalize("NFKC", text.strip("\0")).strip()
 
 
 def file_hash(data: bytes) -> bytes:

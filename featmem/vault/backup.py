@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from featmem.errors import DamagedError, FeatmemError, InputError, WrongKeyError
+from featmem.errors import DamagedError, FeatmemError, InputError, WrongKeyError, explained
 from featmem.vault import disk, sweep
 from featmem.vault.compatibility import NewerFormatError
 from featmem.vault.damage import DamagedFileError
@@ -27,7 +27,7 @@ def check_backup_folders(vault: Vault, folder: Path, given_keyrings: Path | None
     for place in (folder, keyrings):
         if place.resolve().is_relative_to(vault.folder.resolve()):
             raise InputError(f"{place} is inside the memory. Name a folder on another disk.")
-    with disk.explained(f"write the backup to {folder}"):
+    with explained(f"write the backup to {folder}"):
         _check_destination(folder, vault.memory_id, backup=True)
         _check_keyrings(keyrings, vault.memory_id, apart=_is_apart(folder, keyrings))
         # One forgotten option would put the keyring, for good, on storage that cannot forget.
@@ -41,7 +41,7 @@ def check_backup_folders(vault: Vault, folder: Path, given_keyrings: Path | None
 
 def write_backup(vault: Vault, snapshot: Snapshot, folder: Path, keyrings: Path) -> int:
     """Bring checked folders to this snapshot, and return how many objects had to be copied."""
-    with disk.explained(f"write the backup to {folder}"):
+    with explained(f"write the backup to {folder}"):
         disk.make_folder(folder)
         with Locks(folder).writing():
             copied = _copy_objects(snapshot, folder)
@@ -68,7 +68,7 @@ def newest_sighting(live: Vault) -> Sighting | None:
             raise
         except FeatmemError:
             pass  # A restore is the remedy for a memory that does not open.
-    with disk.explained(f"read the witness in {live.identity.home}"):
+    with explained(f"read the witness in {live.identity.home}"):
         return live.witness.read()
 
 
@@ -86,7 +86,7 @@ def restoring(
         )
     if live.keys.public not in lists[-1]["holders"]:
         raise WrongKeyError("You were removed as a holder after this backup. Ask a holder.")
-    with disk.explained(f"restore into {live.folder}"):
+    with explained(f"restore into {live.folder}"):
         _copy_objects(backup, live.folder)
     with live.transaction_on(backup.base) as transaction:
         transaction.holder_lists = list(lists)  # A removed holder stays removed.
@@ -98,7 +98,7 @@ def restoring(
 
 
 def prepare_to_restore(live: Vault) -> None:
-    with disk.explained(f"restore into {live.folder}"):
+    with explained(f"restore into {live.folder}"):
         _check_destination(live.folder, live.memory_id, backup=False)
         disk.make_folder(live.folder)
 

@@ -3,11 +3,7 @@
 import os
 import secrets
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-
-from featmem.errors import StorageError
 
 TEMPORARY_SUFFIX = ".tmp"
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | getattr(os, "O_BINARY", 0)
@@ -51,15 +47,3 @@ def sync_folder(folder: Path) -> None:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
-
-
-@contextmanager
-def explained(doing: str) -> Iterator[None]:
-    """Turn the operating system's refusal into a message: "Could not <doing>: <why>"."""
-    try:
-        yield
-    except OSError as error:
-        raise StorageError(
-            f"Could not {doing}: {error.strerror or error}. "
-            "Check the path, the free space and the permissions, then try again."
-        ) from None

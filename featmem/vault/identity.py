@@ -13,7 +13,7 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.kdf.argon2 import Argon2id
 from filelock import FileLock
 
-from featmem.errors import UsageError, WrongKeyError
+from featmem.errors import UsageError, WrongKeyError, explained
 from featmem.vault import disk
 from featmem.vault.compatibility import FORMAT, NewerFormatError, check_format
 from featmem.vault.holders import PrivateKeys, parse_public
@@ -68,7 +68,7 @@ class Identity:
         return self.home / "identity.json"
 
     def exists(self) -> bool:
-        with disk.explained(f"read {self.path}"):
+        with explained(f"read {self.path}"):
             return self.path.exists()
 
     @property
@@ -87,7 +87,7 @@ class Identity:
             keys = PrivateKeys.generate()
             protected = _protect(keys, passphrase, no_passphrase)
             fields = {"format": FORMAT, "public": keys.public, "memories": [], **protected}
-            with disk.explained(f"write {self.path}"):
+            with explained(f"write {self.path}"):
                 disk.make_folder(self.home, mode=0o700)
                 with self._lock():
                     if not self.exists():  # Never overwrite one that another process just made.
@@ -124,11 +124,11 @@ class Identity:
 
     def change_passphrase(self, keys: PrivateKeys, new: Passphrase, *, no_passphrase: bool) -> None:
         protected = _protect(keys, new, no_passphrase)
-        with disk.explained(f"write {self.path}"), self._lock():
+        with explained(f"write {self.path}"), self._lock():
             self._write({**self._read(), **protected})
 
     def pin(self, memory_id: str) -> None:
-        with disk.explained(f"write {self.path}"), self._lock():
+        with explained(f"write {self.path}"), self._lock():
             fields = self._read()
             self._write({**fields, "memories": sorted({*fields["memories"], memory_id})})
 
@@ -144,7 +144,7 @@ class Identity:
                 f"There is no identity in {self.home}. Set FEATMEM_HOME to the folder that holds "
                 "your identity.json, or run `featmem key show` and ask a holder to add you."
             )
-        with disk.explained(f"read {self.path}"):
+        with explained(f"read {self.path}"):
             data = self.path.read_bytes()
         try:
             fields: Json = json.loads(data)

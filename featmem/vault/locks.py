@@ -8,8 +8,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from featmem.errors import BusyError
-from featmem.vault import disk
+from featmem.errors import BusyError, explained
 
 _PATIENCE = 1.0
 """Seconds that a writer waits for another: enough for a commit of `listen`."""
@@ -27,7 +26,7 @@ class Locks:
         """Hold the writer's lock. The thread that has it may take it again."""
         fresh = FileLock(self._folder / "writer", timeout=_PATIENCE)
         lock = self._writers.setdefault(os.getpid(), fresh)
-        with disk.explained(f"lock {self._memory}"):
+        with explained(f"lock {self._memory}"):
             try:
                 lock.acquire()
             except Timeout:

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from featmem.errors import StorageError, SupersededError
-from featmem.vault import disk
+from featmem.errors import StorageError, SupersededError, explained
 from featmem.vault.damage import MISSING, DamagedFileError
 from featmem.vault.head import Head, Root, stored_head
 from featmem.vault.holders import everyone
@@ -121,7 +120,7 @@ class Snapshot:
 
     def check_not_superseded(self) -> None:
         """An erasure waits for no reader, and destroys this commit's keyring before all else."""
-        with disk.explained(f"read {self.folder}"):
+        with explained(f"read {self.folder}"):
             if not self._keyring_file.exists() and not self._is_newest():
                 raise SupersededError(
                     "An erasure or a key change replaced the memory while it was being read. "
@@ -138,5 +137,5 @@ class Snapshot:
             ) from None
 
     def _is_newest(self) -> bool:
-        with disk.explained(f"read {self.folder}"):
+        with explained(f"read {self.folder}"):
             return stored_head(self.folder) == self.base.head.encode()

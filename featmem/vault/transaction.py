@@ -5,8 +5,8 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-from featmem.errors import BusyError, DamagedError, StorageError
-from featmem.vault import disk, sweep
+from featmem.errors import BusyError, DamagedError, StorageError, explained
+from featmem.vault import sweep
 from featmem.vault.head import Head, stored_head
 from featmem.vault.holders import PrivateKeys, next_list
 from featmem.vault.keyring import Keyring
@@ -164,7 +164,7 @@ class Transaction(Snapshot):
 
     def _put_object(self, kind: str, data: bytes | memoryview) -> Ref:
         self.mark_unswept()
-        with disk.explained(f"write to {self.folder}"):
+        with explained(f"write to {self.folder}"):
             ref = self.objects.put(kind, data)
         self._written.append(ref.hash)
         return ref

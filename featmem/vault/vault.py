@@ -6,7 +6,14 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
-from featmem.errors import BusyError, DamagedError, FeatmemError, InputError, WrongKeyError
+from featmem.errors import (
+    BusyError,
+    DamagedError,
+    FeatmemError,
+    InputError,
+    WrongKeyError,
+    explained,
+)
 from featmem.vault import disk, sweep
 from featmem.vault.damage import MISSING, DamagedFileError
 from featmem.vault.head import UNFINISHED, Head, Root
@@ -34,7 +41,7 @@ class Vault:
 
     @classmethod
     def open(cls, folder: Path, identity: Identity, passphrase: Passphrase) -> Self:
-        with disk.explained(f"read {folder}"):
+        with explained(f"read {folder}"):
             head = Head.load(folder)
         return cls(folder, identity, identity.unlock(passphrase), head.memory_id)
 
@@ -67,14 +74,14 @@ class Vault:
                     "`featmem restore` makes a live memory from it."
                 )
             newest.root.check_writable()
-            with disk.explained(f"write to {self.folder}"):
+            with explained(f"write to {self.folder}"):
                 self._finish_clean_up(newest)
             yield newest
 
     @contextmanager
     def transaction_on(self, base: Commit) -> Iterator[Transaction]:
         """Changes to any commit whose objects are here. The caller holds the writer's lock."""
-        with disk.explained(f"write to {self.folder}"):
+        with explained(f"write to {self.folder}"):
             transaction = Transaction(self.folder, base, self.keys, self.locks, self.witness)
             try:
                 self._in_transaction = True
@@ -88,7 +95,7 @@ class Vault:
 
     def note_read(self, snapshot: Snapshot, event: Event) -> None:
         if not snapshot.base.head.is_backup:
-            with disk.explained(f"note this read in {self.folder}"):
+            with explained(f"note this read in {self.folder}"):
                 snapshot.notes.leave(event, self.keys, snapshot.position)
 
     def _finish_clean_up(self, newest: Snapshot) -> None:
@@ -99,7 +106,7 @@ class Vault:
                 sweep.sweep(newest)
 
     def _newest(self) -> Snapshot:
-        with disk.explained(f"read {self.folder}"):
+        with explained(f"read {self.folder}"):
             seen = self.witness.read()  # Before HEAD, or a commit in between looks like a rollback.
             snapshot = Snapshot(self.folder, self._open_head(), self.witness.stub_folder)
         if snapshot.base.head.is_backup:
@@ -109,7 +116,7 @@ class Vault:
         if seen is None or seen.is_before(snapshot):
             with suppress(OSError):  # Witness only a HEAD that a power cut cannot take back.
                 disk.sync_folder(self.folder)
-            with disk.explained(f"write the witness in {self.identity.home}"):
+            with explained(f"write the witness in {self.identity.home}"):
                 self.witness.record(snapshot)
         return snapshot
 
@@ -160,7 +167,7 @@ def load_keyring(folder: Path, keyring_folder: Path) -> tuple[Head, Keyring]:
 
 
 def check_vacant(folder: Path) -> None:
-    with disk.explained(f"read {folder}"):
+    with explained(f"read {folder}"):
         if (folder / "HEAD").exists():
             raise InputError(
                 f"{folder} holds a memory already. Use it, or name another folder with --memory."
@@ -180,7 +187,7 @@ def found(
     root, root_key = Root(secret=secrets.token_hex(32)), new_key()
     keyring = Keyring.wrap(root_key, lists)
     head = Head.make(vault.memory_id, keyring, root, root_key, keys)
-    with disk.explained(f"make a memory in {folder}"):
+    with explained(f"make a memory in {folder}"):
         disk.make_folder(folder)
         with vault.locks.writing():
             check_vacant(folder)

@@ -5,10 +5,10 @@ from pathlib import Path
 from featmem.audit import log, log_export
 from featmem.audit.log import Log, LogFilter, Moment
 from featmem.audit.log_export import LogCheck
+from featmem.errors import explained
 from featmem.memory.memory import Memory, PathLike, vault_of, viewing
-from featmem.vault import disk
 from featmem.vault.check import checked_log
-from featmem.workflows.audit_files import output_path, save
+from featmem.workflows.outputs import output_path, save
 
 
 def audit_log(
@@ -41,5 +41,5 @@ def audit_log(
 
 def audit_check_log(file: PathLike, *, memory_id: str, checkpoint: str | None = None) -> LogCheck:
     """Check an exported log, with no memory and no key. A failure is in the result, not raised."""
-    with disk.explained(f"read {file}"), Path(file).expanduser().open("rb") as lines:
+    with explained(f"read {file}"), Path(file).expanduser().open("rb") as lines:
         return log_export.check_export(lines, memory_id, checkpoint)

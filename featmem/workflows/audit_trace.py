@@ -9,7 +9,7 @@ from featmem.errors import UsageError
 from featmem.memory.contents import Contents
 from featmem.memory.memory import Memory, PathLike, viewing
 from featmem.memory.selection import select_file, select_patient
-from featmem.workflows.audit_files import output_path
+from featmem.workflows.outputs import output_path
 from featmem.workflows.tables import Row, table_file
 
 LISTED_RECORDS = 1000
@@ -27,14 +27,13 @@ def audit_trace(
     file: PathLike | None = None,
     record: int | None = None,
     model: int | None = None,
-    extract: bool = True,
     out: PathLike | None = None,
     device: str | None = None,
 ) -> Trace:
     """Trace a patient, file or record to the models that it shaped, or a model to its records.
 
-    Unless `extract` is False, a file's features are extracted again and compared with the stored
-    ones. `out` receives every record as CSV.
+    A file's features are extracted again and compared with the stored ones. `out` receives every
+    record as CSV.
     """
     if sum(target is not None for target in (patient, file, record, model)) != 1:
         raise UsageError("Give exactly one of --patient, --file, --record and --model.")
@@ -48,7 +47,7 @@ def audit_trace(
         if patient is not None:
             trace = lineage.of_rows(select_patient(contents, str(patient), issuer).rows)
         elif source is not None:
-            trace = _of_file(memory, contents, source, extract, device)
+            trace = _of_file(memory, contents, source, device)
         elif record is not None:
             rows = contents.records.where("id", [record] if 0 < record < 2**63 else [])
             trace = lineage.of_rows(rows) if len(rows) else lineage.of_erased(record)
@@ -63,17 +62,13 @@ def audit_trace(
     return trace
 
 
-def _of_file(
-    memory: Memory, contents: Contents, path: Path, extract: bool, device: str | None
-) -> Trace:
+def _of_file(memory: Memory, contents: Contents, path: Path, device: str | None) -> Trace:
     # Imported here, so that the other kinds of trace do not wait for the image readers.
     from featmem.workflows.audit_images import confirm
     from featmem.workflows.erase import file_content
 
     rows = select_file(contents, file_content(path, memory)).rows
     trace = Lineage(contents).of_rows(rows)
-    if not extract:
-        return trace
     verdicts, warnings = confirm(memory, contents, path, rows, device)
     records = [
         replace(record, **vars(verdicts[row])) if row in verdicts else record

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from featmem.errors import DamagedError, InputError
+from featmem.errors import DamagedError, InputError, explained
 from featmem.memory import erasure, restoration, sharing
 from featmem.memory.contents import Changes, Contents
 from featmem.memory.memory import Memory, PathLike, note_read, vault_of, viewing
@@ -22,7 +22,6 @@ from featmem.vault.backup import (
 )
 from featmem.vault.compatibility import NewerFormatError, check_format
 from featmem.vault.damage import DamagedFileError
-from featmem.vault.disk import explained
 from featmem.vault.head import NoMemoryError
 from featmem.vault.identity import Identity, Passphrase, find_home
 from featmem.vault.sealing import Json

@@ -5,13 +5,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from featmem.errors import InputError, UsageError
+from featmem.errors import InputError, UsageError, explained
 from featmem.memory import erasure
 from featmem.memory.erasure import Erasure
 from featmem.memory.memory import Memory, PathLike, changing, vault_of, viewing
 from featmem.memory.pseudonyms import file_hash
 from featmem.memory.selection import FileContent, Target
-from featmem.vault.disk import explained
 from featmem.workflows import lessons
 from featmem.workflows.progress import Progress, silent
 

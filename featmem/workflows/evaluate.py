@@ -12,7 +12,7 @@ from featmem.memory.contents import Contents
 from featmem.memory.memory import Memory, PathLike, note_read, viewing
 from featmem.memory.models import Version
 from featmem.workflows.features import FeatureReader
-from featmem.workflows.frames import FrameChoice, Names, Paths, Problem, gather
+from featmem.workflows.frames import FrameChoice, Names, Paths, Problem, failures_among, gather
 from featmem.workflows.labelling import Labeller, LabelOptions, sheet_warnings
 from featmem.workflows.predict import classify
 from featmem.workflows.progress import Progress, silent
@@ -145,7 +145,7 @@ def _on_images(
     )
     warnings = [*sheet_warnings(labeller.sheet, labeller.matcher), *reader.warnings]
     warnings += _overlap_warnings(contents, version, patients)
-    failures = [problem for problem in problems if problem.outcome == "failed"]
+    failures = failures_among(problems)
     return Evaluation(
         **vars(scores),
         model=version.number,

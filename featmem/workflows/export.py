@@ -6,15 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
-from featmem.errors import InputError
+from featmem.errors import InputError, explained
 from featmem.exchange import plain_layout, plain_output
 from featmem.memory.arrays import Rows
 from featmem.memory.catalog import targets
 from featmem.memory.contents import Contents
 from featmem.memory.memory import Memory, PathLike, note_read, viewing
-from featmem.vault.disk import explained
+from featmem.workflows.outputs import check_output
 from featmem.workflows.progress import Progress, silent
-from featmem.workflows.tables import check_output
 
 
 @dataclass(frozen=True)
@@ -26,12 +25,12 @@ class ExportResult:
     """hdf5 or zarr."""
 
 
-def export(memory: Memory, path: PathLike, *, progress: Progress = silent) -> ExportResult:
+def export(memory: Memory, out: PathLike, *, progress: Progress = silent) -> ExportResult:
     """Write this site's features, labels, splits and pseudonyms to a new .h5 file or .zarr folder.
 
     It is not encrypted, and no later erasure reaches it. The export is logged.
     """
-    target = Path(path).expanduser()
+    target = Path(out).expanduser()
     with viewing(memory) as contents:
         rows, result = _choose(contents, target)
         note_read(memory, contents, "export", rows)

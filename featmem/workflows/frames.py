@@ -1,6 +1,7 @@
 """The one path from files to decoded frames, shared by ingest, predict, evaluate and preview."""
 
 import os
+from collections import Counter
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -54,6 +55,15 @@ class Problem:
     reason: str
 
 
+def failures_among(problems: list[Problem]) -> list[Problem]:
+    return [problem for problem in problems if problem.outcome == "failed"]
+
+
+def skips_among(problems: list[Problem]) -> Counter[str]:
+    """How many were skipped, by reason."""
+    return Counter(problem.reason for problem in problems if problem.outcome == "skipped")
+
+
 @dataclass(frozen=True)
 class FrameChoice:
     frames: str = "middle"
@@ -80,7 +90,8 @@ def _name_set(names: str | Collection[str]) -> set[str]:
 
 
 def path_list(paths: Paths) -> list[Path]:
-    return [Path(p) for p in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+    given = [paths] if isinstance(paths, str | os.PathLike) else paths
+    return [Path(path).expanduser() for path in given]
 
 
 def gather(paths: Paths) -> list[Source]:

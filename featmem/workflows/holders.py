@@ -17,20 +17,26 @@ class Holder:
     is_you: bool
 
 
-def list_holders(memory: Memory) -> list[Holder]:
+@dataclass(frozen=True)
+class Rotation:
+    resealed: int
+    """Objects that got a new key."""
+
+
+def key_list(memory: Memory) -> list[Holder]:
     """Everyone who can open the memory."""
     with viewing(memory) as contents:
         return [_holder(memory, contents, key) for key in contents.snapshot.keyring.holders]
 
 
-def add_holder(memory: Memory, name: str, public_key: str) -> Holder:
+def key_add(memory: Memory, name: str, public_key: str) -> Holder:
     """Give the owner of `public_key`, as `featmem key show` prints it, full use of the memory."""
     public, name = parse_public(public_key), name.strip()
     if not name:
         raise UsageError("The holder's name is empty. Give one, such as 'recovery'.")
     with changing(memory) as changes:
         holders = changes.writer.keyring.holders
-        for holder in list_holders(memory):
+        for holder in key_list(memory):
             if holder.public_key == public or holder.name.casefold() == name.casefold():
                 raise InputError(
                     f"The holder {holder.name!r} has that name or key already. "
@@ -45,7 +51,7 @@ def add_holder(memory: Memory, name: str, public_key: str) -> Holder:
 def find_holder(memory: Memory, name: str) -> Holder:
     """Another holder, by name or fingerprint."""
     wanted = name.strip().casefold()
-    for holder in list_holders(memory):
+    for holder in key_list(memory):
         if wanted in (holder.name.casefold(), holder.fingerprint):
             if holder.is_you:
                 raise InputError("You cannot remove yourself. Another holder has to do that.")
@@ -53,7 +59,7 @@ def find_holder(memory: Memory, name: str) -> Holder:
     raise InputError(f"There is no holder {name!r}. `featmem key list` shows the holders.")
 
 
-def remove_holder(memory: Memory, name: str) -> Holder:
+def key_remove(memory: Memory, name: str) -> Holder:
     """Take a holder's key away and replace the root's. What they copied earlier stays theirs."""
     with changing(memory) as changes:
         holder = find_holder(memory, name)
@@ -64,13 +70,13 @@ def remove_holder(memory: Memory, name: str) -> Holder:
     return holder
 
 
-def rotate_keys(memory: Memory, *, deep: bool = False) -> int:
-    """Replace the root's key and, if `deep`, every object's. Returns how many were resealed."""
+def key_rotate(memory: Memory, *, deep: bool = False) -> Rotation:
+    """Replace the root's key and, if `deep`, every object's."""
     with changing(memory) as changes:
         resealed = changes.writer.reseal_everything() if deep else 0
         changes.writer.replace_root_key()
         changes.commit(Event("key rotate", {"resealed": resealed}))
-    return resealed
+    return Rotation(resealed)
 
 
 def _holder(memory: Memory, contents: Contents, public: str) -> Holder:

@@ -5,8 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from featmem.errors import UsageError
-from featmem.vault.disk import explained
+from featmem.errors import UsageError, explained
 from featmem.vault.holders import fingerprint
 from featmem.vault.identity import Identity, Passphrase, find_home
 from featmem.vault.vault import load_keyring

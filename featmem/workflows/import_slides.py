@@ -7,14 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-from featmem.errors import InputError
+from featmem.errors import InputError, explained
 from featmem.exchange.plain_files import open_plain
 from featmem.exchange.plain_layout import is_table
 from featmem.exchange.slide_files import Slide, find_slide
 from featmem.imaging.header import Header
 from featmem.imaging.keys import KEY_KINDS
 from featmem.imaging.sources import Source
-from featmem.vault.disk import explained
 from featmem.workflows.import_arrivals import Arrivals
 from featmem.workflows.labelling import Facts, Labeller, LabelOptions, sheet_warnings
 from featmem.workflows.progress import Progress

@@ -51,7 +51,7 @@ def ingest(
     options = LabelOptions(labels, key_column, label_column, patient_column, patient_from, split)
     choice = FrameChoice(str(frames), modality, view)
     cluster = choose_cluster(memory.recipe, ray, ray_workers, device, dry_run=dry_run)
-    report_path = None if report is None else Path(report)
+    report_path = None if report is None else Path(report).expanduser()
     sources = gather(paths)
     if report_path:
         check_table(report_path, REPORT_HEADER, memory, sources, options.sheet)

@@ -15,7 +15,8 @@ FLAGS = {
     "--patient` cannot find it. --patient-from or a sheet's patient column gives the id at ingest.",
     "no id in path": "Paths in which --patient-from finds no id: {}. Check the pattern.",
     "id respelled": "Images whose patient id differs from their DICOM PatientID only in letter "
-    "case or leading zeros: {}. `erase --patient` needs the id as the sheet or path has it.",
+    "case, punctuation or leading zeros: {}. `erase --patient` needs the id as the sheet or path "
+    "has it.",
     "frames left out": FRAMES_LEFT_OUT,
     "flat": "Pictures of one flat brightness: {}. Look at them with `featmem preview`.",
     "burned-in annotation": "Images that declare burned-in annotation: {}. Text in a picture can "

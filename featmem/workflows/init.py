@@ -45,7 +45,7 @@ def init(
         raise UsageError("The key must not lie inside the memory. Set FEATMEM_HOME elsewhere.")
     check_vacant(folder)
     check_window(window)
-    weights_file = Path(weights) if weights else None
+    weights_file = Path(weights).expanduser() if weights else None
     module = None if isinstance(backbone, str) else backbone
     recipe = None if outside is None else Recipe.outside(*outside)
     if like is not None:

@@ -14,9 +14,9 @@ from featmem.memory import id_sets
 from featmem.memory.contents import Contents
 from featmem.memory.memory import Memory, PathLike, changing
 from featmem.vault.log import Event
+from featmem.wording import count_of
 from featmem.workflows.frames import Paths, Problem, gather, read_headers
 from featmem.workflows.labelling import Labeller, LabelOptions, sheet_warnings
-from featmem.workflows.progress import count_of
 from featmem.workflows.slide_sheets import for_slides
 
 

@@ -23,8 +23,8 @@ from featmem.memory.contents import Contents
 from featmem.memory.memory import PathLike
 from featmem.memory.pseudonyms import normal_id
 from featmem.memory.records import SPLITS
+from featmem.wording import count_of
 from featmem.workflows.frames import Frame, read_headers
-from featmem.workflows.progress import count_of
 
 _LISTED_LINES = 8
 _NO_HEADER = Header(is_dicom=False, frames=1, encoding="")
@@ -57,7 +57,11 @@ class LabelOptions:
 
     @property
     def sheet(self) -> Path | None:
-        return None if self.labels in (None, "folders", "none") else Path(self.labels or "")
+        return (
+            None
+            if self.labels in (None, "folders", "none")
+            else Path(self.labels or "").expanduser()
+        )
 
     def read_sheet(self, contents: Contents) -> Sheet | None:
         if self.sheet is None:

@@ -1,5 +1,6 @@
 """`peer`: introducing sites to each other."""
 
+from dataclasses import dataclass
 from pathlib import Path
 
 from featmem.errors import InputError, UsageError
@@ -17,28 +18,34 @@ from featmem.memory.memory import Memory, PathLike, changing, viewing
 from featmem.memory.peers import Account
 from featmem.memory.sharing import Peer
 from featmem.vault.log import Event
-from featmem.workflows.audit_files import output_path, save
-
-__all__ = ["Peer", "add_peer", "list_peers", "peer_card", "remove_peer"]
+from featmem.workflows.outputs import output_path, save
 
 
-def peer_card(memory: Memory, out: PathLike) -> str:
-    """Write this site's public card, and return the fingerprint that its peers should check."""
-    path = output_path(memory, Path(out).expanduser())
+@dataclass(frozen=True)
+class CardResult:
+    card: str
+    """The file's path."""
+    site: str
+    fingerprint: str
+
+
+def peer_card(memory: Memory, out: PathLike) -> CardResult:
+    """Write this site's public card. Its peers should check the result's fingerprint."""
+    path = output_path(memory, out)
     with viewing(memory) as contents:
         keys = site_keys(contents)
         save(path, encode_card(contents.about, keys))
-    return site_fingerprint(keys.public)
+    return CardResult(str(path), memory.site, site_fingerprint(keys.public))
 
 
-def add_peer(memory: Memory, name: str, card: PathLike, *, fingerprint: str | None = None) -> Peer:
+def peer_add(memory: Memory, name: str, card: PathLike, *, fingerprint: str | None = None) -> Peer:
     """Trust the site whose card this is, under `name`. A removed peer comes back with its ledger.
 
     Anyone can write a card. Get its `fingerprint` from that site by another way than the file.
     """
     name, given = name.strip(), read_card(Path(card).expanduser())
     with changing(memory) as changes:
-        check_new_peer(changes, name, given, fingerprint)
+        _check_new_peer(changes, name, given, fingerprint)
         peers = changes.peers
         if (peer := peers.with_fingerprint(given.fingerprint)) is None:
             peer = Account(
@@ -61,13 +68,21 @@ def add_peer(memory: Memory, name: str, card: PathLike, *, fingerprint: str | No
     return added
 
 
-def list_peers(memory: Memory) -> list[Peer]:
+def foresee_peer(memory: Memory, name: str, card: Path, fingerprint: str | None) -> Card:
+    """The card that `peer_add` would trust, or its refusal, before a person is asked to confirm."""
+    given = read_card(card.expanduser())
+    with viewing(memory) as contents:
+        _check_new_peer(contents, name.strip(), given, fingerprint)
+    return given
+
+
+def peer_list(memory: Memory) -> list[Peer]:
     """Every peer, and each removed one with which records are still shared."""
     with viewing(memory) as contents:
         return sharing.standings(contents)
 
 
-def remove_peer(memory: Memory, name: str) -> Peer:
+def peer_remove(memory: Memory, name: str) -> Peer:
     """Stop exchanging records with a peer. Both sides keep what they have, and erasures still pass.
 
     `erase(site=name)` removes the records that came from it.
@@ -90,7 +105,7 @@ def find_peer(contents: Contents, name: str) -> Account:
     return peer
 
 
-def check_new_peer(contents: Contents, name: str, card: Card, fingerprint: str | None) -> None:
+def _check_new_peer(contents: Contents, name: str, card: Card, fingerprint: str | None) -> None:
     if not name:
         raise UsageError("The peer's name is empty. Give one, such as 'north'.")
     if fingerprint is not None and _digits(fingerprint) != _digits(card.fingerprint):

@@ -1,6 +1,5 @@
 """`predict`: a model's answers for new images. Nothing is stored."""
 
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -21,7 +20,9 @@ from featmem.workflows.frames import (
     Names,
     Paths,
     Problem,
+    failures_among,
     gather,
+    skips_among,
 )
 from featmem.workflows.progress import Progress, silent
 from featmem.workflows.scoring import ModelLoader
@@ -77,8 +78,9 @@ def predict(
 ) -> PredictResult:
     """Classify the images below `paths`, sorted by file, and write a CSV to `out` if given."""
     choice, sources = FrameChoice(str(frames), modality, view), gather(paths)
-    if out is not None:
-        check_table(Path(out), _FIRST_COLUMNS, memory, sources)
+    path = None if out is None else Path(out).expanduser()
+    if path:
+        check_table(path, _FIRST_COLUMNS, memory, sources)
     with viewing(memory) as contents:
         version = contents.models.choose(model)
         classifier = ModelLoader(memory, contents, device).load(version.number)
@@ -90,8 +92,8 @@ def predict(
         predictions.append(_prediction(frame, probabilities, unfamiliar, classifier))
         partial += choice.takes_middle_of_several(frame.header)
     predictions.sort(key=lambda prediction: (prediction.file, prediction.frame))
-    reasons = Counter(problem.reason for problem in problems if problem.outcome == "skipped")
-    failures = [problem for problem in problems if problem.outcome == "failed"]
+    reasons = skips_among(problems)
+    failures = failures_among(problems)
     warnings = [*reader.warnings, *recall_warnings(stored_scores(version))]
     result = PredictResult(
         predicted=len(predictions),
@@ -105,9 +107,9 @@ def predict(
         failures=failures,
         warnings=warnings + ([FRAMES_LEFT_OUT.format(f"{partial:,}")] if partial else []),
     )
-    if out is not None:
+    if path:
         header, *rows = prediction_table(result)
-        with table_file(Path(out), header) as append:
+        with table_file(path, header) as append:
             append(rows)
     return result
 

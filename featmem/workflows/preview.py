@@ -1,7 +1,6 @@
 """`preview`: what the backbone would see, as PNG files."""
 
 import os
-from collections import Counter
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,13 +10,12 @@ from numpy.typing import NDArray
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
-from featmem.errors import UsageError
+from featmem.errors import UsageError, explained
 from featmem.imaging.failures import Failed, Skipped
 from featmem.imaging.picture import Picture
 from featmem.imaging.sources import Source
 from featmem.memory.memory import PathLike
 from featmem.recipe import check_window
-from featmem.vault.disk import explained
 from featmem.workflows.frames import (
     FRAMES_LEFT_OUT,
     Frame,
@@ -25,9 +23,11 @@ from featmem.workflows.frames import (
     Names,
     Paths,
     Problem,
+    failures_among,
     gather,
     path_list,
     read_frames,
+    skips_among,
 )
 from featmem.workflows.progress import Progress, silent
 
@@ -63,7 +63,7 @@ def preview(
     if size not in _SIZES:
         raise UsageError(f"--size must be from {_SIZES[0]} to {_SIZES[-1]} pixels.")
     check_window(window)
-    choice, folder = FrameChoice(str(frames), modality, view), _real(out)
+    choice, folder = FrameChoice(str(frames), modality, view), _real(Path(out).expanduser())
     if os.access(folder, os.F_OK) and not folder.is_dir():
         raise UsageError(f"{out} is a file. Give --out a folder for the previews.")
     given = path_list(paths)
@@ -86,8 +86,8 @@ def preview(
                 written += 1
                 partial += choice.takes_middle_of_several(item.header)
             progress("Writing previews", done)
-    reasons = Counter(problem.reason for problem in problems if problem.outcome == "skipped")
-    failures = [problem for problem in problems if problem.outcome == "failed"]
+    reasons = skips_among(problems)
+    failures = failures_among(problems)
     warnings = [FRAMES_LEFT_OUT.format(f"{partial:,}")] if partial else []
     if written and any(folder.is_relative_to(_real(path)) for path in given):
         warnings.append("The previews lie below PATH. Delete them, or `ingest` stores them too.")

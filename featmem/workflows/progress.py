@@ -8,7 +8,3 @@ Progress = Callable[[str, float], None]
 
 def silent(stage: str, done: float) -> None:
     pass
-
-
-def count_of(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from featmem.errors import InputError, UsageError
+from featmem.errors import InputError, UsageError, explained
 from featmem.exchange import incoming
 from featmem.exchange.bundle import BundleReader
 from featmem.exchange.letter import Letter
@@ -16,7 +16,6 @@ from featmem.memory import erasure, id_sets, sharing
 from featmem.memory.contents import Changes
 from featmem.memory.memory import Memory, PathLike, changing, vault_of
 from featmem.memory.peers import Account
-from featmem.vault.disk import explained
 from featmem.vault.log import Event
 from featmem.vault.sealing import Json
 from featmem.workflows import lessons

@@ -7,21 +7,21 @@ from pathlib import Path
 
 import numpy as np
 
-from featmem.errors import InputError, StorageError, UsageError
+from featmem.errors import InputError, StorageError, UsageError, explained
 from featmem.exchange import outgoing
 from featmem.exchange.bundle import BundleWriter
 from featmem.exchange.card import site_keys
 from featmem.memory import id_sets, sharing
 from featmem.memory.arrays import Rows
 from featmem.memory.contents import Changes, Contents
-from featmem.memory.memory import Memory, PathLike, changing
+from featmem.memory.memory import Memory, PathLike, changing, viewing
 from featmem.memory.peers import Account
 from featmem.memory.records import State
 from featmem.vault import disk
 from featmem.vault.log import Event
+from featmem.workflows.outputs import check_output
 from featmem.workflows.peers import find_peer
 from featmem.workflows.progress import Progress, silent
-from featmem.workflows.tables import check_output
 
 MAP_WARNING = "These features are maps, from which the peer can rebuild recognisable pictures."
 
@@ -57,7 +57,7 @@ def send(
     """
     path = Path(out).expanduser()
     with changing(memory) as changes:
-        peer, rows = choose(changes, to, path, all=all, erasures_only=erasures_only)
+        peer, rows = _choose(changes, to, path, all=all, erasures_only=erasures_only)
         dropped = 0 if erasures_only else _unsendable(changes, peer, all=all)
         letter = outgoing.account_for(changes, peer, rows, with_labels=not erasures_only)
         result = SendResult(
@@ -73,15 +73,15 @@ def send(
         counts = {"peer": peer.number} | {name: getattr(result, name) for name in counted}
         draft = path.with_name(f".{secrets.token_hex(4)}{disk.TEMPORARY_SUFFIX}")
         try:
-            with disk.explained(f"write {path}"), draft.open("xb") as file:
+            with explained(f"write {path}"), draft.open("xb") as file:
                 bundle = BundleWriter(file)
                 outgoing.write_records(changes, peer, rows, bundle, partial(progress, "Sealing"))
                 letter.write(bundle)
                 # The ledger comes first: erasures could not follow a bundle that it does not know.
-                with disk.explained(f"write to {memory.path}"):
+                with explained(f"write to {memory.path}"):
                     changes.commit(Event("send", counts, id_sets.span(letter.enclosed)))
                 bundle.sign(site_keys(changes), peer.public)
-            with disk.explained(f"write {path}"):
+            with explained(f"write {path}"):
                 draft.replace(path)
                 disk.sync_folder(path.parent)
         except StorageError as error:
@@ -93,7 +93,14 @@ def send(
     return result
 
 
-def choose(
+def foresee_send(memory: Memory, to: str, out: Path, *, all: bool) -> tuple[str, int]:
+    """The peer's name and the number of records, or the refusal, before a person confirms."""
+    with viewing(memory) as contents:
+        peer, rows = _choose(contents, to, out.expanduser(), all=all, erasures_only=False)
+    return peer.name, len(rows)
+
+
+def _choose(
     contents: Contents, to: str, out: Path, *, all: bool, erasures_only: bool
 ) -> tuple[Account, Rows]:
     """The peer, and the records that its bundle would carry."""
@@ -105,7 +112,7 @@ def choose(
             f"The peer {peer.name} was removed, and gets no more records. --erasures-only tells it "
             "of erasures; `featmem peer add` trusts it again."
         )
-    with disk.explained(f"write {out}"):
+    with explained(f"write {out}"):
         check_output(out)
         if out.exists():
             raise UsageError(

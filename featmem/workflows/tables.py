@@ -1,17 +1,16 @@
 """CSV files that users asked for, in which their text stays text."""
 
 import csv
-import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
-from featmem.errors import UsageError
-from featmem.imaging.sources import Source, is_memory
+from featmem.errors import UsageError, explained
+from featmem.imaging.sources import Source
 from featmem.memory.memory import Memory, vault_of
-from featmem.vault.disk import explained
+from featmem.workflows.outputs import check_output
 
 Row = Iterable[object]
 
@@ -28,20 +27,6 @@ def _inert(cell: object) -> object:
     if isinstance(cell, str) and _FORMULA_START.match(cell):
         return cell if _NEGATIVE_NUMBER.fullmatch(cell) else f"'{cell}"
     return cell
-
-
-def check_output(path: Path, inputs: Iterable[Path | str | None] = ()) -> None:
-    """Refuse, before the work is done, an output that cannot or must not be written."""
-    if path.is_dir() or not path.parent.is_dir():
-        raise UsageError(f"Cannot write {path}. Name a file in a folder that exists.")
-    if path.exists() and any(
-        given and Path(given).exists() and path.samefile(given) for given in inputs
-    ):
-        raise UsageError(f"{path} is one of the inputs. Name another file to write to.")
-    if any(map(is_memory, Path(os.path.realpath(path)).parents)):
-        raise UsageError(f"{path} is inside the memory. Name a file outside it.")
-    if not os.access(path if path.exists() else path.parent, os.W_OK):
-        raise UsageError(f"No permission to write {path}. Name a file in a folder of your own.")
 
 
 def check_table(

@@ -1,8 +1,8 @@
 """`audit verify`."""
 
 from featmem.audit.verify import Verification, verify
+from featmem.errors import explained
 from featmem.memory.memory import Memory, viewing
-from featmem.vault.disk import explained
 
 
 def audit_verify(memory: Memory) -> Verification:

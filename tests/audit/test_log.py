@@ -27,7 +27,7 @@ def busy(memory, tmp_path, monkeypatch):
     on(2)
     memory.write(blobs(["cat"], 3)[0], patients=["ann", "bob", "cy"])
     on(3)
-    featmem.add_holder(memory, "Nurse", keys.public)
+    featmem.key_add(memory, "Nurse", keys.public)
     on(4)
     nurse = featmem.open(memory.path, home=identity.home)
     list(nurse.read())
@@ -35,7 +35,7 @@ def busy(memory, tmp_path, monkeypatch):
     on(5)
     memory.erase(patient="bob")
     on(6)
-    featmem.remove_holder(memory, "Nurse")
+    featmem.key_remove(memory, "Nurse")
     list(memory.read())
     return memory
 

@@ -10,8 +10,8 @@ from featmem.audit.linkage import measure_linkage
 from featmem.audit.membership import measure_membership, sureness
 from featmem.audit.reconstruction import SIDE, measure_reconstruction, ssim
 from featmem.audit.report_measures import forgetting_by_step
-from featmem.audit.wording import percent
 from featmem.learn.metrics import score
+from featmem.wording import percent
 
 PAIRS = np.arange(300) // 2
 

@@ -164,7 +164,7 @@ def test_names_stay_text_in_the_report_in_csv_and_in_the_terminal(tmp_path, cli)
     names = ["<script>", "=1+1", "[red]", '"><img src=x>', "a\x1b[2J\u202e"]
     site, holder = '=2+2"</title><script>[red]', "@x<script>[blue]"
     memory = bare_memory(tmp_path / "featmem-memory", site=site)
-    featmem.add_holder(memory, holder, PrivateKeys.generate().public)
+    featmem.key_add(memory, holder, PrivateKeys.generate().public)
     features, labels = blobs(names, 4)
     memory.write(features, labels=labels, patients=["p"] * 20, split=["train", "test"] * 10)
     for learner in ("transformer", "branch", "transformer"):

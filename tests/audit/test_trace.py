@@ -101,9 +101,6 @@ def test_a_file_is_confirmed_by_extracting_it_again_also_in_another_format(imagi
         trace = featmem.audit_trace(imaging, file=tmp_path / file)
         assert [(r.record, r.confirmed, r.similarity) for r in trace.records] == [(4, True, 1)]
     assert len(featmem.audit_log(imaging, action="audit trace").entries) == 2
-    assert (
-        featmem.audit_trace(imaging, file=tmp_path / "copy.tiff", extract=False).confirmed is None
-    )
     without_backbone = featmem.audit_trace(featmem.open(imaging.path), file=tmp_path / "copy.tiff")
     assert without_backbone.confirmed is None
     assert "only Python" in without_backbone.warnings[0]

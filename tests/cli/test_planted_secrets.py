@@ -26,7 +26,8 @@ def spellings(secret):
         yield from (secret.encode("utf-16-le"), secret.lower().encode())
         secret = secret.encode()
     yield from (secret, secret.hex().encode())
-    yield from (base64.b64encode(secret[start:])[:-4] for start in range(3))
+    pieces = (base64.b64encode(secret[start:])[:-4] for start in range(3))
+    yield from (piece for piece in pieces if len(piece) >= 8)  # Ciphertext holds shorter ones.
 
 
 def leaks(folders, secrets):

@@ -46,7 +46,7 @@ def test_a_bundle_shows_nothing(north, south):
 
 def test_a_bundle_for_another_site_or_from_a_stranger(tmp_path, north, south):
     west = site(tmp_path, "west")
-    featmem.add_peer(west, "north", card_of(north))
+    featmem.peer_add(west, "north", card_of(north))
     refuses(west, bundle(north, south), WrongKeyError, "for another site")
     refuses(north, bundle(west, north), DamagedError, "unknown sender")
 
@@ -62,7 +62,7 @@ def test_a_replayed_bundle(north, south):
 )
 def test_a_bundle_of_another_recipe(tmp_path, north, options, part):
     _, west = introduce(north, site(tmp_path, "west", **options))
-    assert part in featmem.list_peers(north)[0].warnings[0]
+    assert part in featmem.peer_list(north)[0].warnings[0]
     refuses(west, bundle(north, west), InputError, rf"another recipe \({part}\)")
 
 

@@ -37,21 +37,21 @@ def test_a_peer_needs_its_own_name_card_and_fingerprint(tmp_path):
         ("west", west, "0" * 32, InputError, "another fingerprint"),
     ]:
         with pytest.raises(error, match=message):
-            featmem.add_peer(north, name, card_of(other), fingerprint=fingerprint)
+            featmem.peer_add(north, name, card_of(other), fingerprint=fingerprint)
     assert state_of(north) == before
-    as_dictated = featmem.peer_card(west, card_of(west)).upper().replace("-", " ")
-    featmem.add_peer(north, "west", card_of(west), fingerprint=as_dictated)
-    assert [peer.name for peer in featmem.list_peers(north)] == ["south", "west"]
+    as_dictated = featmem.peer_card(west, card_of(west)).fingerprint.upper().replace("-", " ")
+    featmem.peer_add(north, "west", card_of(west), fingerprint=as_dictated)
+    assert [peer.name for peer in featmem.peer_list(north)] == ["south", "west"]
 
 
 def test_a_removed_peers_name_is_free_only_if_nothing_was_shared(tmp_path):
     north, _ = introduce(site(tmp_path, "north"), site(tmp_path, "south"))
-    featmem.remove_peer(north, "south")
-    assert featmem.list_peers(north) == []
+    featmem.peer_remove(north, "south")
+    assert featmem.peer_list(north) == []
     (tmp_path / "new").mkdir()
     _, rebuilt = introduce(north, site(tmp_path / "new", "south"))
     admit(north, [0])
     assert deliver(north, rebuilt).records == 2
-    featmem.remove_peer(north, "south")
+    featmem.peer_remove(north, "south")
     with pytest.raises(InputError, match="has the name"):
-        featmem.add_peer(north, "south", card_of(site(tmp_path, "west")))
+        featmem.peer_add(north, "south", card_of(site(tmp_path, "west")))

@@ -12,6 +12,7 @@ import zarr
 import featmem
 from featmem import InputError, UsageError
 from featmem.exchange import plain_files, plain_output
+from featmem.recipe import Recipe
 from tests.cli.conftest import cli  # noqa: F401
 from tests.support import bare_memory, blobs, stored, tiny_backbone, write_pictures
 
@@ -119,7 +120,7 @@ def test_other_tools_read_the_documented_layout(source, tmp_path, name):
     file = h5py.File(path) if name.endswith("h5") else zarr.open_group(path, mode="r")
     classes = json.loads(file.attrs["classes"])
     assert [classes[n] if n >= 0 else None for n in file["labels"][:]] == stored(source, "labels")
-    assert featmem.Recipe.from_json(json.loads(file.attrs["recipe"])) == source.recipe
+    assert Recipe.from_json(json.loads(file.attrs["recipe"])) == source.recipe
     for column in ("features", "ids", "patients"):
         assert np.array_equal(file[column][:], stored(source, column))
     assert sys.platform == "win32" or not path.stat().st_mode & 0o077
@@ -132,7 +133,7 @@ def test_records_of_other_sites_are_not_passed_on(source, target, tmp_path):
     target.write(features, labels=labels)
     for one, other in ((source, target), (target, source)):
         featmem.peer_card(other, card := tmp_path / f"{other.site}.card")
-        featmem.add_peer(one, other.site, card)
+        featmem.peer_add(one, other.site, card)
     featmem.send(target, to=source.site, out=tmp_path / "bundle")
     featmem.receive(source, tmp_path / "bundle")
     result = featmem.export(source, tmp_path / "out.h5")

@@ -142,8 +142,8 @@ def test_the_site_outlives_its_holders_and_keys(tmp_path, north, south):
     admit(north, [0])
     on_its_way, card = bundle(north, south), card_of(south).read_bytes()
     successor = join(south, tmp_path / "successor")
-    featmem.remove_holder(successor, "founder")
-    featmem.rotate_keys(successor, deep=True)
+    featmem.key_remove(successor, "founder")
+    featmem.key_rotate(successor, deep=True)
     featmem.peer_card(successor, card_of(south))
     assert card_of(south).read_bytes() == card
     assert featmem.receive(successor, on_its_way).records == 2
@@ -157,7 +157,7 @@ def test_a_removed_peer_exchanges_only_erasures(north, south):
     deliver(north, south)
     north.erase(patient="p0")
     admit(north, [3])
-    assert featmem.remove_peer(north, "South").unconfirmed == 2
+    assert featmem.peer_remove(north, "South").unconfirmed == 2
     assert "--erasures-only" in featmem.status(north).warnings[-1]
     with pytest.raises(InputError, match="was removed"):
         bundle(north, south)
@@ -169,7 +169,7 @@ def test_a_removed_peer_exchanges_only_erasures(north, south):
     assert (patients_in(north), patients_in(south)) == ([1, 3], [1, 2])
 
     assert north.erase(patient="p1").peers == ["south"]
-    assert featmem.add_peer(north, "south", card_of(south)).unconfirmed == 2
+    assert featmem.peer_add(north, "south", card_of(south)).unconfirmed == 2
     assert deliver(north, south).records == 2
 
 

@@ -141,29 +141,29 @@ def test_a_restored_sender_withdraws_what_it_can_no_longer_erase(tmp_path, north
     with pytest.raises(InputError, match="out of date"):
         featmem.receive(south, stale)
     assert patients_in(south) == [1, 2, 3]
-    assert featmem.list_peers(north)[0].warnings
+    assert featmem.peer_list(north)[0].warnings
     deliver(south, north)
-    assert not featmem.list_peers(north)[0].warnings
+    assert not featmem.peer_list(north)[0].warnings
 
 
 def test_a_restore_brings_no_removed_peer_back_and_names_a_lost_one(tmp_path, north, south):
     featmem.backup(north, tmp_path / "backup")
-    featmem.remove_peer(north, "south")
-    west = featmem.add_peer(north, "west", card_of(site(tmp_path, "west")))
+    featmem.peer_remove(north, "south")
+    west = featmem.peer_add(north, "west", card_of(site(tmp_path, "west")))
     assert west.fingerprint in restored(north, tmp_path / "backup").warnings[0]
-    assert [peer.removed for peer in featmem.list_peers(north)] == [True]
+    assert [peer.removed for peer in featmem.peer_list(north)] == [True]
 
 
 def test_a_peer_that_a_restore_lost_stays_due_until_it_answers(tmp_path, north):
     featmem.backup(north, tmp_path / "backup")
     _, west = introduce(north, site(tmp_path, "west"))
     deliver(north, west)
-    (fingerprint,) = (peer.fingerprint for peer in featmem.list_peers(north))
+    (fingerprint,) = (peer.fingerprint for peer in featmem.peer_list(north))
     for _ in range(2):
         assert fingerprint in restored(north, tmp_path / "backup").warnings[0]
     assert north.erase(patient="p0").peers == [fingerprint]
     assert fingerprint in featmem.status(north).warnings[-1]
-    assert "restored" in featmem.add_peer(north, "west", card_of(west)).warnings[0]
+    assert "restored" in featmem.peer_add(north, "west", card_of(west)).warnings[0]
     assert north.erase(patient="p1").peers == ["west"]
     deliver(north, west)
     deliver(west, north)
@@ -172,12 +172,12 @@ def test_a_peer_that_a_restore_lost_stays_due_until_it_answers(tmp_path, north):
 
 
 def test_a_removed_peer_is_due_after_a_restore_only_if_it_got_a_bundle(tmp_path, north, south):
-    featmem.remove_peer(north, "south")
+    featmem.peer_remove(north, "south")
     featmem.backup(north, tmp_path / "backup")
     assert restored(north, tmp_path / "backup").warnings == []
-    featmem.add_peer(north, "south", card_of(south))
+    featmem.peer_add(north, "south", card_of(south))
     deliver(north, south)
-    featmem.remove_peer(north, "south")
+    featmem.peer_remove(north, "south")
     for _ in range(2):
         assert "--erasures-only" in restored(north, tmp_path / "backup").warnings[0]
     assert north.erase(patient="p0").peers == ["south"]

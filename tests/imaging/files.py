@@ -159,6 +159,14 @@ def _every_kind():
         "progressive": saved(RGB, "JPEG", quality=98, subsampling=0, progressive=True),
         "JPEG CMYK": saved(Image.fromarray(RGB).convert("CMYK"), "JPEG", quality=98),
         "TIFF JPEG": tiff(RGB, 98, compression="jpeg", photometric="rgb"),
+        "TIFF JPEG tiled": tiff(RGB, 98, compression="jpeg", photometric="rgb", tile=(16, 16)),
+        "TIFF JPEG strips": saved(RGB, "TIFF", compression="jpeg", quality=98, strip_size=2000),
+        "TIFF JPEG alpha": saved(
+            Image.fromarray(RGB).convert("RGBA"), "TIFF", compression="jpeg", quality=98
+        ),
+        "TIFF JPEG CMYK": saved(
+            Image.fromarray(RGB).convert("CMYK"), "TIFF", compression="jpeg", quality=98
+        ),
         "TIFF YCbCr": saved(Image.fromarray(RGB).convert("YCbCr"), "TIFF"),
         "TIFF YCbCr JPEG": saved(
             Image.fromarray(RGB).convert("YCbCr"), "TIFF", compression="jpeg", quality=98

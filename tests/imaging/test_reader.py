@@ -70,6 +70,15 @@ def test_orientation_is_applied(kind, options, orientation):
     assert np.abs(shown(data) - np.asarray(ImageOps.exif_transpose(image))).max() <= 4
 
 
+@pytest.mark.parametrize("orientation", [1, 6])
+def test_a_later_jpeg_page_of_a_tiff_is_shown_as_a_plain_one_is(orientation):
+    pages = {"save_all": True, "append_images": [Image.fromarray(GREY)]}
+    options = {"tiffinfo": {274: orientation}, "dpi": (200, 100), **pages}
+    plain = shown(saved(~GREY, "TIFF", **options), frame=1)
+    lossy = shown(saved(~GREY, "TIFF", compression="jpeg", quality=95, **options), frame=1)
+    assert np.abs(lossy - plain).max() <= 4
+
+
 @pytest.mark.parametrize("kind", ["PNG", "TIFF"])
 def test_transparent_pixels_are_laid_on_black(kind):
     rgba = np.array([[[255, 255, 255, 0], [200, 100, 50, 128], [1, 2, 3, 255]]], np.uint8)

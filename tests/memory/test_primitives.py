@@ -141,6 +141,11 @@ def test_a_bad_erasure_removes_nothing(memory):
     assert state_of(memory) == before
 
 
+def test_a_patient_is_found_by_an_id_typed_in_full_width(empty):
+    empty.write(TWO, patients=["A17", "A18"])
+    assert empty.erase(patient="\uff21\uff11\uff17\u00a0").erased == 1
+
+
 def test_an_erased_patient_is_blocked_until_they_consent_again(memory):
     memory.erase(patient="p0")
     memory.erase(patient="p1", block=False)

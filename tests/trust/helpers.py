@@ -55,7 +55,7 @@ def join(memory, home, name="colleague"):
     identity = Identity(home)
     keys = identity.create_or_unlock(None, no_passphrase=True)
     identity.pin(memory.id)
-    featmem.add_holder(memory, name, keys.public)
+    featmem.key_add(memory, name, keys.public)
     return featmem.open(memory.path, home=home)
 
 

@@ -15,7 +15,7 @@ OPERATIONS = {
     "ingest": lambda memory, pictures: _ingest(memory, pictures / "third"),
     "update": lambda memory, _: featmem.update(memory, keep=3, epochs=1, device="cpu"),
     "erase": lambda memory, _: featmem.erase(memory, patient="1", device="cpu"),
-    "rotate": lambda memory, _: featmem.rotate_keys(memory, deep=True),
+    "rotate": lambda memory, _: featmem.key_rotate(memory, deep=True),
 }
 
 

@@ -19,7 +19,7 @@ def card_of(memory):
 
 def introduce(*memories):
     for one, other in permutations(memories, 2):
-        featmem.add_peer(one, other.path.name, card_of(other))
+        featmem.peer_add(one, other.path.name, card_of(other))
     return memories
 
 

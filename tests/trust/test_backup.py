@@ -54,7 +54,7 @@ def test_a_later_backup_copies_what_changed_and_mends_what_rotted(memory, saved)
     assert featmem.backup(memory, saved).copied == 0
     flip(object_file(featmem.open(saved), "records/features/c/0/0"))
     assert featmem.backup(memory, saved).copied == 1
-    featmem.rotate_keys(memory)
+    featmem.key_rotate(memory)
     assert featmem.backup(memory, saved).copied == 2  # The log's new entry, and its page.
     memory.erase(patient="p0")
     featmem.backup(memory, saved)
@@ -97,7 +97,7 @@ def test_a_keyring_kept_apart(memory, saved, tmp_path):
     for path in own_files:
         path.write_text("the user's own")
     for _ in range(2):
-        featmem.rotate_keys(memory)
+        featmem.key_rotate(memory)
         featmem.backup(memory, saved, keyring=stick)
     assert not files_of(saved / "keys")
     assert len(set(files_of(stick)) - set(own_files)) == 1 == len(files_of(stick)) - 2
@@ -111,7 +111,7 @@ def test_a_keyring_kept_apart_stays_apart_unless_asked(memory, tmp_path):
     featmem.backup(memory, saved, keyring=stick)
     with pytest.raises(featmem.InputError, match="kept apart"):
         featmem.backup(memory, saved)
-    featmem.rotate_keys(memory)
+    featmem.key_rotate(memory)
     assert len(log_of(memory)[-1]["reads"]) == 1, "A refused backup reads nothing."
     featmem.backup(memory, saved, keyring=saved / "keys")
     assert featmem.backup(memory, saved).copied == 0
@@ -272,7 +272,7 @@ def test_only_a_true_receipt_or_witness_erases(memory, saved, home, tmp_path):
 def test_a_removed_holder_stays_removed(memory, tmp_path):
     join(memory, tmp_path / "locum", "locum")
     featmem.backup(memory, tmp_path / "backup")
-    featmem.remove_holder(memory, "locum")
+    featmem.key_remove(memory, "locum")
     join(memory, tmp_path / "successor", "successor")
     featmem.restore(tmp_path / "backup", memory.path)
     with pytest.raises(featmem.WrongKeyError):

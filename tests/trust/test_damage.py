@@ -159,8 +159,8 @@ def test_a_lost_note_is_reported_until_the_log_has_counted_it(memory):
     note.unlink()
     (damage,) = featmem.audit_verify(memory).damage
     assert (damage.file, damage.problem) == (f"reads/{note.name}", "is missing")
-    featmem.rotate_keys(memory)
-    featmem.rotate_keys(memory)
+    featmem.key_rotate(memory)
+    featmem.key_rotate(memory)
     assert [entry["damaged_reads"] for entry in log_of(memory)[-2:]] == [1, 0]
     assert featmem.audit_verify(memory).ok
 

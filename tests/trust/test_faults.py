@@ -49,7 +49,7 @@ class Trial:
         assert featmem.audit_verify(memory).ok
         with vault_of(memory).writing():
             assert not garbage_in(memory)
-        featmem.rotate_keys(memory)
+        featmem.key_rotate(memory)
         reads = [note["action"] for entry in log_of(memory) for note in entry["reads"]]
         assert reads == ["read"]
         return self.states.index(state)

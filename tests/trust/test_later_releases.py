@@ -50,7 +50,7 @@ def sites(tmp_path):
 
 
 def test_unknown_fields_are_ignored(memory, home, tmp_path):
-    featmem.add_peer(memory, "north", card_of(site(tmp_path, "north")))
+    featmem.peer_add(memory, "north", card_of(site(tmp_path, "north")))
     featmem.update(memory, learner="ridge", device="cpu")
     with changing(memory) as changes:
         writer = changes.writer
@@ -139,7 +139,7 @@ def test_a_newer_card(tmp_path, later):
     with viewing(south) as contents:
         card_of(south).write_bytes(canonical(site_keys(contents).sign("card", fields)))
     with pytest.raises(InputError, match="Upgrade"):
-        featmem.add_peer(north, "south", card_of(south))
+        featmem.peer_add(north, "south", card_of(south))
 
 
 @pytest.mark.parametrize(

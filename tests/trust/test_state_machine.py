@@ -51,7 +51,7 @@ class Machine(RuleBasedStateMachine):
 
     def teardown(self):
         assert featmem.audit_verify(self.memory).ok
-        featmem.rotate_keys(self.memory)
+        featmem.key_rotate(self.memory)
         assert not garbage_in(self.memory)
         shutil.rmtree(self.root)
 
@@ -114,7 +114,7 @@ class Machine(RuleBasedStateMachine):
 
     @rule(deep=st.booleans())
     def rotate(self, deep):
-        featmem.rotate_keys(self.memory, deep=deep)
+        featmem.key_rotate(self.memory, deep=deep)
 
     @rule()
     def reopen(self):

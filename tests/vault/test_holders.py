@@ -37,11 +37,11 @@ def test_a_second_holder_has_full_use_until_removed(memory, tmp_path):
     colleague = join(memory, tmp_path / "colleague")
     admit(colleague, [9])
     assert len(ids_in(colleague)) == 14
-    holders = [(holder.name, holder.is_you) for holder in featmem.list_holders(colleague)]
+    holders = [(holder.name, holder.is_you) for holder in featmem.key_list(colleague)]
     assert holders == [("founder", False), ("colleague", True)]
     old_key = PlainReader(memory.path, tmp_path / "colleague").root_key
 
-    featmem.remove_holder(colleague, "Founder")
+    featmem.key_remove(colleague, "Founder")
 
     with pytest.raises(featmem.WrongKeyError, match="holds no key"):
         ids_in(memory)
@@ -62,10 +62,10 @@ def test_mistakes_with_holders_change_nothing(memory, tmp_path):
         *(("new", key, "not a whole") for key in (slip, fresh[:-1], "", "featmem1ü")),
     ]:
         with pytest.raises(featmem.FeatmemError, match=message):
-            featmem.add_holder(memory, name, key)
+            featmem.key_add(memory, name, key)
     for name, message in (("founder", "yourself"), ("nobody", "no holder")):
         with pytest.raises(featmem.InputError, match=message):
-            featmem.remove_holder(memory, name)
+            featmem.key_remove(memory, name)
     assert state_of(memory) == before
     assert parse_public(f" {fresh[:70].upper()}\n{fresh[70:]}") == fresh
 
@@ -73,7 +73,7 @@ def test_mistakes_with_holders_change_nothing(memory, tmp_path):
 @pytest.mark.parametrize("deep", [False, True])
 def test_rotation_changes_keys_and_no_value(memory, home, deep):
     before, values = PlainReader(memory.path, home), state_of(memory)[0]
-    resealed = featmem.rotate_keys(memory, deep=deep)
+    resealed = featmem.key_rotate(memory, deep=deep).resealed
     after = PlainReader(memory.path, home)
     old, new = (
         {key for _, key, _ in [*reader.references.values(), *reader.pages]}
@@ -92,7 +92,7 @@ def test_resealing_does_not_bless_an_object_that_was_rewritten_under_its_own_key
     object_key = bytes.fromhex(reader.references[key][1])
     object_file(memory, key).write_bytes(seal(object_key, "records", zeros))
     with pytest.raises(featmem.DamagedError, match="was altered"):
-        featmem.rotate_keys(memory, deep=True)
+        featmem.key_rotate(memory, deep=True)
     assert not featmem.audit_verify(memory).ok
 
 
@@ -138,7 +138,7 @@ def test_a_missing_or_damaged_identity_is_a_wrong_key(memory, home, tmp_path):
 
 def test_a_memory_made_for_my_public_key_needs_my_pin(memory, home, tmp_path):
     lookalike = bare_memory(tmp_path / "lookalike", home=tmp_path / "stranger")
-    featmem.add_holder(lookalike, "you", Identity(home).public)
+    featmem.key_add(lookalike, "you", Identity(home).public)
     shutil.rmtree(memory.path)
     shutil.copytree(lookalike.path, memory.path)
     with pytest.raises(featmem.DamagedError, match="replaced by another memory"):
@@ -166,7 +166,7 @@ def test_a_head_that_no_holder_signed_is_forged(memory, lists_itself):
 def test_a_former_holder_cannot_pass_off_their_own_copy(memory, tmp_path):
     join(memory, tmp_path / "locum", "locum")
     theirs = featmem.open(shutil.copytree(memory.path, tmp_path / "copy"), home=tmp_path / "locum")
-    featmem.remove_holder(memory, "locum")
+    featmem.key_remove(memory, "locum")
     for patient in (8, 9):
         admit(theirs, [patient])
     with pytest.raises(featmem.DamagedError, match="undone a change of holders"):
@@ -184,7 +184,7 @@ def test_even_a_holder_cannot_rewrite_the_log_unnoticed(memory):
 
 
 def test_no_file_shows_a_name_or_a_feature(memory, home):
-    featmem.add_holder(memory, "Recovery safe", PrivateKeys.generate().public)
+    featmem.key_add(memory, "Recovery safe", PrivateKeys.generate().public)
     feature = next(memory.read()).features[0].tobytes()
     everything = b"".join(path.read_bytes() for path in files_of(memory.path) + files_of(home))
     assert not any(trace in everything for trace in (feature, b"General", b"Recovery safe"))

@@ -146,7 +146,7 @@ def test_readers_beside_a_writer_see_only_whole_snapshots(small_chunks, empty):
         readers = [threads.submit(read) for _ in range(2)]
     writer.result()
     sizes = [size for reader in readers for size in reader.result()]
-    featmem.rotate_keys(empty)
+    featmem.key_rotate(empty)
     log = log_of(empty)
     assert sum(len(entry["reads"]) for entry in log) == sum(size > 0 for size in sizes)
     assert not any(entry["damaged_reads"] for entry in log)

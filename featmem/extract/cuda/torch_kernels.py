@@ -10,7 +10,7 @@ from torch.nn import functional
 from featmem.extract import taps
 from featmem.extract.cuda.filters import WEIGHT_BITS
 from featmem.extract.cuda.parcels import Entry
-from featmem.extract.reference import LUMA
+from featmem.imaging.picture import LUMA
 
 _VALUES_AT_ONCE = 2**24
 _SAMPLE_TYPES = {1: torch.uint8, 2: torch.int16, 4: torch.float32}

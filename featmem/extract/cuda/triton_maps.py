@@ -11,6 +11,8 @@ from torch import Tensor
 POSITIONS_PER_STEP = 32
 CHANNELS_PER_PROGRAM = 64
 VALUES_PER_PROGRAM = 1024
+LAUNCH = {"enable_fp_fusion": True}
+"""Said at each launch, since Triton is changing its default."""
 
 
 def statistics(values: Tensor) -> Tensor:
@@ -19,14 +21,18 @@ def statistics(values: Tensor) -> Tensor:
     result = values.new_empty((pictures, 2 * channels), dtype=torch.float16)
     grid = (triton.cdiv(channels, CHANNELS_PER_PROGRAM), pictures)
     shape = (positions, channels, *values.stride())
-    statistics_kernel[grid](values, result, *shape, POSITIONS_PER_STEP, CHANNELS_PER_PROGRAM)
+    statistics_kernel[grid](
+        values, result, *shape, POSITIONS_PER_STEP, CHANNELS_PER_PROGRAM, **LAUNCH
+    )
     return result
 
 
 def activate(maps: Tensor, bias: Tensor, shortcut: Tensor | None) -> None:
     """relu(maps + bias + shortcut), written over `maps`. All are contiguous, channels last."""
     grid = (triton.cdiv(maps.numel(), VALUES_PER_PROGRAM),)
-    activate_kernel[grid](maps, bias, shortcut, maps.numel(), len(bias), VALUES_PER_PROGRAM)
+    activate_kernel[grid](
+        maps, bias, shortcut, maps.numel(), len(bias), VALUES_PER_PROGRAM, **LAUNCH
+    )
 
 
 def activate_and_pool(maps: Tensor, bias: Tensor) -> Tensor:
@@ -35,7 +41,7 @@ def activate_and_pool(maps: Tensor, bias: Tensor) -> Tensor:
     half = (side + 1) // 2
     pooled = maps.new_empty((pictures, half, half, channels))
     grid = (triton.cdiv(half * half * channels, VALUES_PER_PROGRAM), pictures)
-    pool_kernel[grid](maps, bias, pooled, side, half, channels, VALUES_PER_PROGRAM)
+    pool_kernel[grid](maps, bias, pooled, side, half, channels, VALUES_PER_PROGRAM, **LAUNCH)
     return pooled
 
 

@@ -12,7 +12,8 @@ from torch import Tensor
 
 from featmem.extract.cuda import filters
 from featmem.extract.cuda.parcels import Entry
-from featmem.extract.reference import LUMA
+from featmem.extract.cuda.triton_maps import LAUNCH
+from featmem.imaging.picture import LUMA
 
 OUTPUTS_PER_PROGRAM = 256
 
@@ -27,7 +28,9 @@ def resize(block: Tensor, entries: Sequence[Entry], scaling: Tensor, images: Ten
     _, size, _, channels = images.shape
     grid = (triton.cdiv(size * size, OUTPUTS_PER_PROGRAM), len(entries))
     views = (block.view(kind) for kind in (torch.int16, torch.int32, torch.float32))
-    resize_kernel[grid](block, *views, scaling, images, size, channels, OUTPUTS_PER_PROGRAM)
+    resize_kernel[grid](
+        block, *views, scaling, images, size, channels, OUTPUTS_PER_PROGRAM, **LAUNCH
+    )
 
 
 # A parcel's images may start anywhere in the batch, which must not cost another compilation.

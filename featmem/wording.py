@@ -1,9 +1,9 @@
-"""Numbers and times as the audit spells them."""
+"""Numbers and times as people read them."""
 
-NOTHING = "\N{EN DASH}"
+NOTHING = "-"
 
 
-def counted(count: int, noun: str) -> str:
+def count_of(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
