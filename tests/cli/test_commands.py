@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import os
 import re
 import subprocess
 import sys
@@ -11,8 +12,8 @@ from pathlib import Path
 import pytest
 import typer
 from featmem_cli import demo, invocation
-from featmem_cli.main import app
 
+from tests.release.command_tree import commands
 from tests.support import write_pictures
 
 PATIENT_FROM = "--patient-from", r"p(\d+)_"
@@ -26,14 +27,7 @@ def taught(site):
     return site
 
 
-def every_command(command=None, words=()):
-    command = command or typer.main.get_command(app)
-    if not hasattr(command, "commands"):
-        return [words]
-    return [w for name, sub in command.commands.items() for w in every_command(sub, (*words, name))]
-
-
-@pytest.mark.parametrize("words", every_command(), ids=" ".join)
+@pytest.mark.parametrize("words", [name.split() for name, _ in commands()], ids=" ".join)
 def test_every_command_has_an_example_and_the_common_options(cli, words):
     text = cli(*words, "--help").out
     for expected in ("--memory", "--yes", "--json", f"Example: featmem {' '.join(words)}"):
@@ -52,24 +46,6 @@ def test_a_repeated_option_is_refused_rather_than_forgotten(taught):
     outcome = taught("erase", "--patient", "3", "--patient=4", "--yes", code=2)
     assert "--patient was given 2 times" in outcome.err
     assert taught("status", "--json", "--json").json["records"] == 32
-
-
-@pytest.mark.parametrize(
-    ("command", "keys"),
-    [
-        ("preview images --out previews", "written skipped failed"),
-        ("ingest images", "stored duplicate skipped blocked failed seconds"),
-        ("label folders images", "changed unmatched"),
-        ("update --learner ridge", "model learner classes seconds"),
-        ("predict images --out out.csv", "predicted skipped failed"),
-        ("evaluate", "records accuracy balanced_accuracy auroc recall"),
-        ("status", "records patients classes model"),
-        ("erase --patient 3 --dry-run", "erased model"),
-        ("audit verify", "ok objects"),
-    ],
-)
-def test_json_has_the_promised_keys(taught, command, keys):
-    assert set(keys.split()) <= taught(*command.split(), "--json").json.keys()
 
 
 def test_an_update_prints_each_recall_beside_the_previous_one(taught):
@@ -196,11 +172,32 @@ def test_names_stay_text(site):
         assert ",=1+1," not in Path(table).read_text()
 
 
-def test_status_imports_no_torch(site):
-    program = "from featmem_cli.main import run; import sys; run(['status']); print(*sys.modules)"
-    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    assert "General" in done.stdout
-    assert not {"torch", "pydicom"} & set(done.stdout.split())
+def test_commands_without_a_model_import_no_torch(taught):
+    lines = """status; label folders images; preview images --out previews; ingest images --dry-run;
+        audit verify; audit log --out log.jsonl; audit trace --patient 3; backup copy; export e.h5;
+        import e.h5; key show; key list; key rotate; peer card --out card; peer list;
+        erase --patient 3 --no-relearn; restore copy --no-relearn"""
+    program = (
+        "import sys; from featmem_cli.main import run\n"
+        "for line in sys.argv[1].split(';'):\n"
+        "    assert run([*line.split(), '--yes']) == 0 and 'torch' not in sys.modules, line\n"
+        "    assert line != 'status' or 'pydicom' not in sys.modules"
+    )
+    done = subprocess.run([sys.executable, "-c", program, lines], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"), [("au", "audit"), ("audit tr", "trace"), ("ingest --dry", "--dry-run")]
+)
+def test_the_shell_completes_commands_and_options(typed, offered):
+    words = ["featmem", *typed.split()]
+    shell = {"COMP_WORDS": " ".join(words), "COMP_CWORD": str(len(words) - 1)}
+    environment = os.environ | shell | {"_FEATMEM_COMPLETE": "complete_bash"}
+    done = subprocess.run(
+        [sys.executable, "-m", "featmem_cli"], env=environment, capture_output=True, text=True
+    )
+    assert done.stdout.split() == [offered]
 
 
 def test_the_demo_tells_its_story_and_leaves_no_image(cli, home, monkeypatch):
@@ -211,6 +208,7 @@ def test_the_demo_tells_its_story_and_leaves_no_image(cli, home, monkeypatch):
     monkeypatch.setattr(demo, "PATIENTS_PER_FINDING", 5)
     outcome = cli("demo", "story", "--weights", "weights.safetensors", "--json")
     assert "synthetic" in outcome.err
+    assert outcome.json.keys() == {"memory", "report", "recall"}
     assert outcome.json["recall"].keys() == {"Cardiomegaly", "Effusion", "Mass", "Normal"}
     assert {p.name for p in Path("story").iterdir()} == {"featmem-memory", "home", "report.html"}
     assert not any(home.iterdir())

@@ -1,4 +1,3 @@
-import datetime
 import json
 import logging
 import os
@@ -21,9 +20,7 @@ from types import SimpleNamespace
 import numpy as np
 import pydicom
 import pytest
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives import serialization
 from featmem_cli.main import run
 from pydicom import uid
 from pynetdicom import AE, _config
@@ -36,6 +33,7 @@ from featmem.workflows.listen_commits import Committer
 from featmem.workflows.listen_inbox import Inbox
 from tests.imaging.files import KINDS, dicom
 from tests.support import picture, stored
+from tests.workflows.certificates import certificate
 
 SUCCESS, SKIPPED, BLOCKED, FAILED, BUSY = 0x0000, 0xB006, 0x0124, 0xC000, 0xA700
 VERIFICATION = "1.2.840.10008.1.1"
@@ -320,19 +318,6 @@ def test_no_identifier_reaches_a_log_or_the_disk(memory, tmp_path, home, monkeyp
     assert "424242" not in caplog.text + str(receiver.lines) + str(receiver.result)
     written = [path for folder in (tmp_path, home) for path in folder.rglob("*") if path.is_file()]
     assert not any(b"424242" in path.read_bytes() for path in written)
-
-
-def certificate(folder, name, encryption=None):
-    """A self-signed one for localhost, in one file with its key."""
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
-    subject, day = x509.Name.from_rfc4514_string(f"CN={name}"), datetime.timedelta(1)
-    builder = x509.CertificateBuilder(subject, subject, key.public_key(), 1, now - day, now + day)
-    names = x509.SubjectAlternativeName([x509.DNSName("localhost")])
-    signed = builder.add_extension(names, False).sign(key, hashes.SHA256())
-    pem, plain = serialization.Encoding.PEM, serialization.NoEncryption()
-    private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, encryption or plain)
-    (folder / name).write_bytes(signed.public_bytes(pem) + private)
-    return folder / name
 
 
 def trusting(server, own=None):
