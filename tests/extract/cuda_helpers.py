@@ -8,6 +8,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
+import pytest
 import torch
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode, unset_fake_temporarily
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -102,6 +103,8 @@ def _move(module, move, recurse=True):
 @contextmanager
 def fake_card(multiprocessors=2, free=2**32):
     """Streams and events do nothing, and recording a graph runs it once."""
+    if torch.__version__ < "2.14":
+        pytest.skip("an older torch's fake tensors still call the driver")
     properties = SimpleNamespace(multi_processor_count=multiprocessors)
     driver = {
         **{name: getattr(torch.cpu, name) for name in ("Stream", "Event", "stream", "synchronize")},
@@ -152,7 +155,9 @@ class LateStreams(torch.overrides.TorchFunctionMode):
 
     def __torch_function__(self, func, types, args=(), kwargs=None):
         if func is torch.Tensor.copy_:
-            return self.current.queue.append(lambda: args[0].numpy().__setitem__(..., args[1]))
+            return self.current.queue.append(
+                lambda: args[0].numpy().__setitem__(..., args[1].numpy())
+            )
         return func(*args, **(kwargs or {}))
 
 
