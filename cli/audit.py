@@ -35,7 +35,9 @@ def verify(call: Invocation) -> None:
         result = featmem.audit_verify(memory)
     if not result.ok:
         _fail(call, result, _DAMAGED, lambda: show_damage(result))
-    sound = f"{count_of(result.objects, 'object')} and a log of {result.entries:,} entries"
+    sound = (
+        f"{count_of(result.objects, 'object')} and a log of {count_of(result.commits, 'commit')}"
+    )
     call.finish(result, lambda: say(f"The memory is sound: {sound}."))
 
 
@@ -79,7 +81,7 @@ def check_log(
         say(result.meaning)
         if result.filter:
             say(f"The filter was: {spell_filter(result.filter)}.")
-        say(f"Checked {count_of(result.entries, 'commit')}, exported by {result.exported_by}.")
+        say(f"Checked {count_of(result.commits, 'commit')}, exported by {result.exported_by}.")
         say(f"Keep this checkpoint for the next check: {result.checkpoint}")
 
     call.finish(result, summarise)

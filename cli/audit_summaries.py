@@ -18,7 +18,7 @@ _LISTED = 50
 
 def show_damage(result: "Verification") -> None:
     for damage in result.damage:
-        ids = ", ".join(f"{first}-{last}" for first, last in damage.records)
+        ids = ", ".join(f"{first}-{last}" for first, last in damage.record_ranges)
         say(f"{damage.file} {damage.problem}: {damage.affects}{ids and f' of records {ids}'}")
 
 
@@ -117,9 +117,9 @@ def _show_taps(result: "Leakage") -> None:
 def _show_entries(entries: list["LogEntry"]) -> None:
     rows = [
         [
-            "read" if entry.is_read else str(entry.sequence),
+            "read" if entry.is_read else str(entry.commit),
             *(moment(entry.time), entry.holder, entry.action),
-            details(entry.counts, entry.records, entry.models),
+            details(entry.counts, entry.record_ranges, entry.models),
         ]
         for entry in entries
     ]

@@ -16,6 +16,7 @@ from featmem.memory.arrays import Rows
 from featmem.memory.contents import Contents
 from featmem.memory.id_sets import Ids
 from featmem.memory.models import Version
+from featmem.memory.pseudonyms import count_distinct
 from featmem.memory.records import SPLITS, State
 from featmem.recipe import Recipe
 from featmem.vault.holders import fingerprint
@@ -264,7 +265,7 @@ class Lineage:
             entry
             for entry in log.readable(later, log.waiting_reads(self._contents), self._names)
             if entry.is_read
-            and any(((first <= ids) & (ids <= last)).any() for first, last in entry.records)
+            and any(((first <= ids) & (ids <= last)).any() for first, last in entry.record_ranges)
         ]
 
     def _commit(self, sequence: int) -> Json:
@@ -274,11 +275,6 @@ class Lineage:
 
     def _holder(self, signed: Json) -> str:
         return self._names[fingerprint(signed["signer"])]
-
-
-def count_distinct(digests: NDArray[np.uint64]) -> int:
-    # A digest is never 0. Sorting is many times quicker than np.unique's hash table.
-    return int(np.count_nonzero(np.diff(np.sort(digests), prepend=np.uint64(0))))
 
 
 def _held(records: list[TracedRecord], recipe: Recipe) -> Iterator[str]:

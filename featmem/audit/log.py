@@ -19,7 +19,7 @@ Moment = str | date | None
 class LogEntry:
     """A commit, or a read of features."""
 
-    sequence: int | None
+    commit: int | None
     """The commit's number. A read has that of the commit that logged it, and None until then."""
     time: str
     holder: str
@@ -27,7 +27,7 @@ class LogEntry:
     action: str
     is_read: bool
     counts: dict[str, int]
-    records: list[list[int]]
+    record_ranges: list[list[int]]
     """[first, last] ranges of ids. Those of an erasure are exact; others may span more."""
     models: list[int]
 
@@ -123,14 +123,14 @@ def lost_reads(commits: list[Json], *, waiting: int) -> list[str]:
 def _entry(signed: Json, sequence: int | None, names: dict[str, str]) -> LogEntry:
     signer = fingerprint(signed["signer"])
     return LogEntry(
-        sequence=sequence,
+        commit=sequence,
         time=signed["time"],
         holder=names.get(signer, signer),
         fingerprint=signer,
         action=signed["action"],
         is_read="sequence" not in signed,
         counts=signed["counts"],
-        records=signed["records"],
+        record_ranges=signed["records"],
         models=signed["models"],
     )
 

@@ -30,7 +30,7 @@ class LogCheck:
     ok: bool
     problem: str | None
     meaning: str
-    entries: int = 0
+    commits: int = 0
     complete: bool = False
     """It holds every commit up to the time of the export."""
     checkpoint: str | None = None
@@ -200,7 +200,7 @@ def _passed(commits: list[Json], statement: Json, checkpoint: str | None) -> Log
         ok=True,
         problem=None,
         meaning=f"{content} at {statement['time']}. {history}",
-        entries=len(commits),
+        commits=len(commits),
         complete=complete,
         checkpoint=statement["checkpoint"],
         exported=statement["time"],

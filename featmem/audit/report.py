@@ -7,7 +7,6 @@ from featmem.audit import report_holdings as holdings
 from featmem.audit import report_measures as measures
 from featmem.audit.algebra import Floats
 from featmem.audit.leakage import Risks
-from featmem.audit.lineage import count_distinct
 from featmem.audit.log import LogEntry
 from featmem.audit.markup import Html, code, facts, join, tag
 from featmem.audit.membership import caveat
@@ -16,6 +15,7 @@ from featmem.audit.verify import Verification
 from featmem.memory import sharing
 from featmem.memory.arrays import Rows
 from featmem.memory.contents import Contents
+from featmem.memory.pseudonyms import count_distinct
 from featmem.vault.log import now
 from featmem.version import VERSION
 from featmem.wording import count_of, moment, percent
@@ -124,7 +124,7 @@ def _notices(contents: Contents, found: Findings, peers: list[sharing.Peer]) -> 
         notices.append(
             "The memory was restored from a backup. The log lacks what was done between the two."
         )
-    if contents.snapshot.base.head.is_backup:
+    if contents.snapshot.is_backup:
         notices.append("This is a backup. The live memory may have changed since.")
     if contents.about.recipe.is_map:
         notices.append("Its features are maps, from which recognisable pictures can be rebuilt.")

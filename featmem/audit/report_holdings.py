@@ -6,12 +6,12 @@ from collections import Counter
 import numpy as np
 
 from featmem.audit import charts
-from featmem.audit.lineage import count_distinct
 from featmem.audit.log import LogEntry, holder_names
 from featmem.audit.markup import LISTED, Html, code, cut_short, facts, join, remark, table, tag
 from featmem.audit.verify import Verification
 from featmem.memory.catalog import UNLABELLED
 from featmem.memory.contents import Contents
+from featmem.memory.pseudonyms import count_distinct
 from featmem.memory.records import TEST, TRAIN, State
 from featmem.memory.sharing import Peer
 from featmem.vault.holders import fingerprint
@@ -118,11 +118,11 @@ def integrity(verification: Verification) -> Html:
             "p",
             f"All {count_of(verification.objects, 'sealed object')} were read and decrypted for "
             f"this report, and each matches the hash by which its parent names it. The log's "
-            f"{count_of(verification.entries, 'commit')} form one chain, each signed by a holder "
+            f"{count_of(verification.commits, 'commit')} form one chain, each signed by a holder "
             "of its time, and the newest describes the memory as it is.",
         )
     rows = [
-        [code(damage.file), damage.problem, damage.affects, id_ranges(damage.records)]
+        [code(damage.file), damage.problem, damage.affects, id_ranges(damage.record_ranges)]
         for damage in verification.damage[:LISTED]
     ]
     return join(
@@ -215,9 +215,9 @@ def log(entries: list[LogEntry]) -> Html:
     actions = Counter(entry.action for entry in entries).most_common()
     rows = [
         [
-            "read" if entry.is_read else entry.sequence,
+            "read" if entry.is_read else entry.commit,
             *(moment(entry.time), entry.holder, entry.action),
-            details(entry.counts, entry.records, entry.models),
+            details(entry.counts, entry.record_ranges, entry.models),
         ]
         for entry in entries[-_LISTED_ENTRIES:]
     ]

@@ -26,7 +26,7 @@ class Damage:
     file: str
     problem: str
     affects: str
-    records: list[list[int]] = field(default_factory=list)
+    record_ranges: list[list[int]] = field(default_factory=list)
     """The ids concerned, as [first, last] ranges, where they can still be told."""
 
 
@@ -34,7 +34,7 @@ class Damage:
 class Verification:
     ok: bool
     objects: int
-    entries: int
+    commits: int
     """Log entries whose signatures and links hold."""
     damage: list[Damage]
 

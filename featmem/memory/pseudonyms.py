@@ -65,3 +65,8 @@ def automatic_split(patients: NDArray[np.uint64]) -> NDArray[np.uint8]:
 
 def _encoded(text: str) -> bytes:
     return text.encode(errors="surrogatepass")
+
+
+def count_distinct(digests: NDArray[np.uint64]) -> int:
+    # A digest is never 0. Sorting is many times quicker than np.unique's hash table.
+    return int(np.count_nonzero(np.diff(np.sort(digests), prepend=np.uint64(0))))

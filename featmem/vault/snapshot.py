@@ -43,7 +43,8 @@ class Snapshot:
         self.state = Manifest(commit.root.state, self.fetch)
         self.log = Manifest(commit.root.log, self.fetch)
         self.secret = bytes.fromhex(commit.root.secret)
-        self.notes = Notes(folder / "reads", self.secret, None if commit.head.is_backup else stubs)
+        self.is_backup = commit.head.is_backup
+        self.notes = Notes(folder / "reads", self.secret, None if self.is_backup else stubs)
         self._keyring_file = folder / "keys" / commit.head.keyring_name
 
     @property

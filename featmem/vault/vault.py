@@ -68,7 +68,7 @@ class Vault:
             if self._in_transaction:  # The lock lets this thread in again, as from a callback.
                 raise BusyError("This memory is being changed. Wait for that call to return.")
             newest = self._newest()
-            if newest.base.head.is_backup:
+            if newest.is_backup:
                 raise InputError(
                     f"{self.folder} is a backup, which is read-only. "
                     "`featmem restore` makes a live memory from it."
@@ -94,7 +94,7 @@ class Vault:
                         self._finish_clean_up(self._newest())
 
     def note_read(self, snapshot: Snapshot, event: Event) -> None:
-        if not snapshot.base.head.is_backup:
+        if not snapshot.is_backup:
             with explained(f"note this read in {self.folder}"):
                 snapshot.notes.leave(event, self.keys, snapshot.position)
 
@@ -109,7 +109,7 @@ class Vault:
         with explained(f"read {self.folder}"):
             seen = self.witness.read()  # Before HEAD, or a commit in between looks like a rollback.
             snapshot = Snapshot(self.folder, self._open_head(), self.witness.stub_folder)
-        if snapshot.base.head.is_backup:
+        if snapshot.is_backup:
             return snapshot
         if seen:
             seen.check(snapshot)

@@ -94,7 +94,7 @@ def restore(
     files = [receipts] if isinstance(receipts, str | os.PathLike) else receipts
     given = [_read_receipt(_absolute(file), source.memory_id) for file in files]
     with _reading_backup(folder), source.snapshot() as snapshot:
-        if not snapshot.base.head.is_backup:
+        if not snapshot.is_backup:
             raise InputError(f"{folder} is not a backup. Name a folder that `backup` wrote.")
         snapshot.root.check_writable()
         since = restoration.since_backup(Contents(snapshot), newest_sighting(live), given)

@@ -50,7 +50,7 @@ def _choose(contents: Contents, path: Path) -> tuple[Rows, ExportResult]:
         plain_output.check_new(path)
         plain_output.check_no_leftover(path)
         check_output(path)
-    if contents.snapshot.base.head.is_backup:
+    if contents.snapshot.is_backup:
         raise InputError(
             "This is a backup, whose log cannot note an export. Export from the live memory."
         )

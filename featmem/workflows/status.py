@@ -9,6 +9,7 @@ from featmem.memory import sharing
 from featmem.memory.catalog import UNLABELLED
 from featmem.memory.memory import Memory, viewing
 from featmem.memory.models import Version
+from featmem.memory.pseudonyms import count_distinct
 from featmem.memory.records import SPLITS, State
 from featmem.memory.sharing import Peer
 from featmem.recipe import Recipe
@@ -66,7 +67,6 @@ def status(memory: Memory) -> Status:
         states = np.bincount(records["state"], minlength=len(State)).tolist()
         splits = np.bincount(records["split"][stored], minlength=len(SPLITS)).tolist()
         versions = contents.models.versions()
-        patients = np.sort(records["patient"][records.present])
         warnings = split_warnings(contents)
         if contents.learning.relearn:
             warnings.append("An erasure deleted model versions. `featmem update` relearns them.")
@@ -77,11 +77,11 @@ def status(memory: Memory) -> Status:
             site=memory.site,
             recipe=memory.recipe,
             multi_label=memory.multi_label,
-            backup=contents.snapshot.base.head.is_backup,
+            backup=contents.snapshot.is_backup,
             records=states[State.STORED],
             dropped=states[State.DROPPED],
             erased=states[State.ERASED],
-            patients=int(np.count_nonzero(np.diff(patients, prepend=np.uint64(0)))),
+            patients=count_distinct(records["patient"][records.present]),
             classes=contents.catalog.class_counts(records["labels"][stored]),
             splits=dict(zip(SPLITS, splits, strict=True)),
             unlabelled=int(np.count_nonzero(stored & (records["labels"] == UNLABELLED))),

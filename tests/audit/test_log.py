@@ -61,7 +61,7 @@ def resigned(lines, keys, **changed):
 
 
 def test_the_log_lists_commits_and_reads_with_their_holders(busy):
-    assert [(e.sequence, e.holder, e.action) for e in featmem.audit_log(busy).entries] == [
+    assert [(e.commit, e.holder, e.action) for e in featmem.audit_log(busy).entries] == [
         (1, "founder", "init"),
         (2, "founder", "write"),
         (3, "founder", "key add"),
@@ -75,7 +75,7 @@ def test_the_log_lists_commits_and_reads_with_their_holders(busy):
 
 def test_filters(busy):
     def sequences(**filters):
-        return [entry.sequence for entry in featmem.audit_log(busy, **filters).entries]
+        return [entry.commit for entry in featmem.audit_log(busy, **filters).entries]
 
     assert sequences(since="2090-03-03", until=date(2090, 3, 4)) == [3, 4, 4]
     assert sequences(since="2090-03-05T14:00+02:00", until="2090-03-06T11:59") == [5]
@@ -128,7 +128,7 @@ def test_an_export_verifies_after_an_erasure_with_no_memory_and_no_key(busy, cli
     shutil.rmtree(home)
     command = "audit", "check-log", "log.jsonl", "--memory-id", busy.id, "--checkpoint", checkpoint
     result = cli(*command, "--json").json
-    assert (result["ok"], result["complete"], result["entries"]) == (True, True, 7)
+    assert (result["ok"], result["complete"], result["commits"]) == (True, True, 7)
     assert result["checkpoint"] in cli(*command).out
     data = (tmp_path / "log.jsonl").read_bytes()
     assert b'"ann"' not in data
@@ -251,7 +251,7 @@ def test_an_erasure_that_a_restore_applied_again_is_still_listed(memory, tmp_pat
     memory.erase(patient="bob")
     featmem.restore(tmp_path / "backup", memory.path)
     (entry,) = featmem.audit_log(featmem.open(memory.path), action="erase").entries
-    assert (entry.action, entry.records) == ("restore", [[2, 2]])
+    assert (entry.action, entry.record_ranges) == ("restore", [[2, 2]])
 
 
 def test_an_export_is_written_and_found_in_the_users_folder(memory, tmp_path, monkeypatch):

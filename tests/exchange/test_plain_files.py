@@ -85,7 +85,9 @@ def test_export_then_import_returns_the_same_records(source, target, tmp_path, n
     assert [e.counts["records"] for e in featmem.audit_log(source, action="export").entries] == [33]
     again = featmem.import_features(target, path)
     assert (again.stored, again.duplicate) == (0, 33)
-    assert [e.records for e in featmem.audit_log(target, action="import").entries] == [[[1, 33]]]
+    assert [e.record_ranges for e in featmem.audit_log(target, action="import").entries] == [
+        [[1, 33]]
+    ]
 
 
 @FORMATS

@@ -202,7 +202,7 @@ def test_the_audit_knows_where_records_came_from_and_went(tmp_path, north, south
     assert "Confirmed as erased by: south" in featmem.audit_trace(north, record=1).summary
     assert "at the request of north" in featmem.audit_trace(south, record=1).summary
     (entry,) = featmem.audit_log(south, action="erase").entries
-    assert (entry.action, entry.records) == ("receive", [[1, 2]])
+    assert (entry.action, entry.record_ranges) == ("receive", [[1, 2]])
     assert "north" not in json.dumps(log_of(south)).lower()
 
 

@@ -129,7 +129,7 @@ def test_verify_counts_a_bad_sector_as_damage_and_a_missing_permission_not(memor
     chunk = object_file(memory, "records/features/c/0/0")
     with watching(chunk, Failure(errno.EIO, at=1)):
         (damage,) = featmem.audit_verify(memory).damage
-    assert (damage.problem, damage.records) == ("cannot be read from the disk", [[1, 12]])
+    assert (damage.problem, damage.record_ranges) == ("cannot be read from the disk", [[1, 12]])
     with watching(chunk, Failure(errno.EACCES, at=1)), pytest.raises(featmem.StorageError):
         featmem.audit_verify(memory)
 
