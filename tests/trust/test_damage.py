@@ -114,7 +114,7 @@ def test_verify_names_the_file_and_the_records(small_chunks, memory):
     flip(chunk)
     object_file(memory, "models/000000000001/weights").unlink()
     damage = featmem.audit_verify(memory).damage
-    assert [(each.problem, each.affects, each.records) for each in damage] == [
+    assert [(each.problem, each.affects, each.record_ranges) for each in damage] == [
         ("is missing", "model 1", []),
         ("was altered", "features", [[5, 8]]),
     ]
