@@ -13,7 +13,7 @@ Command = Callable[..., None]
 
 
 class _PlainCommand(TyperCommand):
-    """Names arguments without their Python type, and refuses an option that is given twice."""
+    """Names arguments without their Python type, and refuses a repeated option or a stray word."""
 
     def __init__(self, *arguments: Any, **settings: Any) -> None:
         super().__init__(*arguments, **settings)
@@ -28,7 +28,10 @@ class _PlainCommand(TyperCommand):
             repeats = isinstance(option, TyperOption) and (option.multiple or option.is_flag)
             if times > 1 and not repeats and not ctx.resilient_parsing:
                 ctx.fail(f"{option.opts[0]} was given {times} times. Give it once.")
-        return super().parse_args(ctx, args)
+        ctx.allow_extra_args = True  # Typer would quote them, and one may be a patient's id.
+        if super().parse_args(ctx, args) and not ctx.resilient_parsing:
+            ctx.fail("There are too many arguments. Put quotes around a value that has spaces.")
+        return []
 
 
 def group(

@@ -8,7 +8,7 @@ import featmem
 from featmem.wording import count_of
 
 from .commands import command, group
-from .invocation import Invocation
+from .invocation import Invocation, after_commit
 from .options import Device, DryRun, NoRelearn, Receipt, flag, option
 from .patients import PatientOptions
 from .terminal import note, progress_bar, say, warn
@@ -45,6 +45,7 @@ def erase(
         target: dict[str, Any] = {"patient": person.read_id(), "issuer": person.issuer}
         target |= {"file": file, "site": site, "episode": episode, "all": everything}
         plan = featmem.erase(memory, dry_run=True, **target)
+        warn(plan.warnings)
         if dry_run:
             call.finish(plan, lambda: say(f"Would erase {_extent(plan)}.{_caveat(plan)}"))
         note(f"This erases {_extent(plan)}.{_caveat(plan)}")
@@ -52,7 +53,7 @@ def erase(
         classes = classes_known(memory)
         result = erase_as_shown(memory, plan, block=not no_block, **target)
         # The receipt comes before relearning, which takes long and may be interrupted.
-        try:
+        with after_commit("The erasure itself is complete.", result.receipt):
             if receipt and result.receipt:
                 save_receipt(result.receipt, receipt)
             if not call.as_json:
@@ -62,10 +63,6 @@ def erase(
                 with progress_bar() as progress:
                     result = relearn_after(memory, result, device, progress)
             lost = classes - classes_known(memory)
-        except BaseException:
-            note("The erasure itself is complete. `featmem update` does what is left to relearn.")
-            note(f"Receipt: {json.dumps(result.receipt)}")
-            raise
     if lost > 0 and result.model is not None:
         # Not by name: that would put the patient's diagnosis beside their erasure.
         warn([f"The model in use now knows {classes - lost:,} classes, not {classes:,}."])

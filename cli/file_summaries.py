@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from featmem.wording import first_few
+
 from .terminal import note, say, table, warn
 
 if TYPE_CHECKING:
@@ -27,9 +29,7 @@ def report_problems(failures: Sequence["Problem"], warnings: Sequence[str] = ())
 
 
 def counted(counts: Mapping[str, int]) -> str:
-    listed = [f"{name} ({count:,})" for name, count in list(counts.items())[:_LISTED]]
-    rest = len(counts) - len(listed)
-    return ", ".join(listed) + (f" and {rest:,} more" if rest else "")
+    return first_few([f"{name} ({count:,})" for name, count in counts.items()], _LISTED)
 
 
 def show_sheet(notes: Sequence[str]) -> None:

@@ -3,7 +3,8 @@
 import json
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, is_dataclass
 from getpass import getpass
 from pathlib import Path
@@ -12,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import featmem
-from featmem.errors import InputError, UsageError
+from featmem.errors import FeatmemError, InputError, UsageError
 
 from .options import flag, option
 from .terminal import note
@@ -65,6 +66,21 @@ class Invocation:
             summarise()
         sys.stdout.flush()
         raise typer.Exit(code)
+
+
+@contextmanager
+def after_commit(done: str, receipt: object = None) -> Iterator[None]:
+    """What fails in here must not pass for a failure of the commit, which cannot be repeated."""
+    left = f"{done} `featmem update` does what is left to relearn."
+    try:
+        yield
+    except BaseException as error:
+        if receipt:
+            note(f"Receipt: {json.dumps(receipt)}")
+        if isinstance(error, KeyboardInterrupt):
+            raise FeatmemError(f"Interrupted. {left}") from None
+        note(left)
+        raise
 
 
 def as_fields(result: Any) -> Mapping[str, Any]:

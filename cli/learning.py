@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import featmem
-from featmem.errors import UsageError
+from featmem.errors import InputError, UsageError
 from featmem.learn.settings import SWITCHES
 from featmem.wording import count_of
 
@@ -91,8 +91,16 @@ def update(
             ingested = ingest_and_report(call, memory, paths, device, labelling, storing, selection)
             if ingested.dry_run:
                 call.finish(ingested, lambda: None, code=exit_code(ingested.failed))
-        with progress_bar() as progress:
-            result = featmem.update(memory, device=device, progress=progress, **settings)
+        try:
+            with progress_bar() as progress:
+                result = featmem.update(memory, device=device, progress=progress, **settings)
+        except InputError as error:
+            if ingested is None:
+                raise
+            counts = f"stored {ingested.stored:,}, failed {ingested.failed:,}"
+            raise InputError(
+                f"The ingest is done ({counts}), but no model was learned. {error}"
+            ) from None
     warn(w for w in result.warnings if not ingested or w not in ingested.warnings)
     fields = {**as_fields(result), "ingest": ingested and as_fields(ingested)}
 

@@ -73,6 +73,10 @@ def run(arguments: Sequence[str]) -> int:
 def _usage_message(error: typer.TyperException) -> str:
     context = getattr(error, "ctx", None)
     problem, command = error.format_message(), context.command_path if context else "featmem"
+    if command == "featmem" and problem.startswith("No such option"):
+        return (
+            f"{problem.rstrip('.')}. Options go after the command, as in `featmem status --json`."
+        )
     return f"{problem}{'' if problem.endswith(('.', '?', ')')) else '.'} See `{command} --help`."
 
 

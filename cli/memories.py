@@ -1,5 +1,7 @@
 """`status`, `backup` and `restore`."""
 
+from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,9 +11,9 @@ from featmem.wording import count_of, decimal, moment, percent
 from .commands import command, group
 from .file_summaries import counted
 from .init import describe_recipe, first_step
-from .invocation import Invocation
+from .invocation import Invocation, after_commit
 from .options import Device, NoRelearn, argument, flag, option
-from .terminal import note, progress_bar, say, table, warn
+from .terminal import progress_bar, say, table, warn
 
 if TYPE_CHECKING:
     from featmem.memory.sharing import Peer
@@ -63,38 +65,34 @@ def restore(
 
     call.confirm(f"Replace {call.memory} with the backup? Whatever came after it is lost.")
     passphrase = ask_once(call.passphrase)
-    stages: list[str] = []
-    try:
-        with progress_bar() as show:
+    with progress_bar() as show, ExitStack() as relearning:
+        committed = cache(
+            lambda: relearning.enter_context(after_commit("The restore itself is complete."))
+        )
 
-            def progress(stage: str, done: float) -> None:
-                stages[:] = [stage]
-                show(stage, done)
+        def progress(stage: str, done: float) -> None:
+            committed()  # Only relearning reports progress, and it follows the commit.
+            show(stage, done)
 
-            result = featmem.restore(
-                folder,
-                call.memory,
-                keyring=keyring,
-                receipts=receipt or (),
-                without_erasures=without_erasures,
-                relearn=not no_relearn,
-                passphrase=passphrase,
-                device=device,
-                progress=progress,
-            )
-    except BaseException:
-        if stages:  # Only relearning reports progress, and it follows the commit.
-            note("The restore itself is complete. `featmem update` does what is left to relearn.")
-        raise
-
+        result = featmem.restore(
+            folder,
+            call.memory,
+            keyring=keyring,
+            receipts=receipt or (),
+            without_erasures=without_erasures,
+            relearn=not no_relearn,
+            passphrase=passphrase,
+            device=device,
+            progress=progress,
+        )
     warn(result.warnings)
 
     def summarise() -> None:
         say(f"Restored commit {result.commit}: {count_of(result.records, 'record')}.")
         if result.lost_commits:
             say(f"It replaces {count_of(result.lost_commits, 'later commit')}.")
-        if result.erasures:
-            again = count_of(result.erasures, "later erasure")
+        if result.later_erasures:
+            again = count_of(result.later_erasures, "later erasure")
             say(f"Applied {again} again, to {count_of(result.erased, 'record')}.")
 
     call.finish(result, summarise)

@@ -25,7 +25,7 @@ def named_path(text: str) -> Path:
     """`Path("")` is the current folder, so a script's unset variable would read all of it."""
     if not text:
         raise typer.BadParameter("it is empty. For the current folder, give a dot.")
-    return Path(text)
+    return Path(text).expanduser()
 
 
 def lower_case(text: str | None) -> str | None:
@@ -53,7 +53,9 @@ PatientFrom = Annotated[
 ]
 Unblock = Annotated[bool, flag("--unblock", "Admit erased patients who consent again.")]
 DryRun = Annotated[bool, flag("--dry-run", "Check and count, but leave the memory as it is.")]
-Receipt = Annotated[Path | None, option("FILE", "Save the erasure's signed receipt here too.")]
+Receipt = Annotated[
+    Path | None, option("FILE", "Save the erasure's signed receipt here.", parser=named_path)
+]
 Weights = Annotated[Path | None, option("FILE", "The backbone's safetensors, for use offline.")]
 
 

@@ -1,17 +1,16 @@
 """`peer`, `send` and `receive`."""
 
-import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import featmem
 from featmem.errors import UsageError
-from featmem.wording import count_of
+from featmem.wording import count_of, first_few
 
 from .commands import command, group
 from .erase import show_model, show_receipt
 from .init import describe_recipe
-from .invocation import Invocation, as_fields
+from .invocation import Invocation, after_commit, as_fields
 from .memories import show_peers
 from .options import Device, DryRun, NoRelearn, Receipt, Unblock, argument, flag, option
 from .terminal import note, progress_bar, say, warn
@@ -161,15 +160,12 @@ def receive(
             relearn=False,
             progress=progress,
         )
-        try:  # The receipt comes before relearning, which takes long and may be interrupted.
+        # The receipt comes before relearning, which takes long and may be interrupted.
+        with after_commit("The bundle itself is received.", result.receipt):
             if receipt and result.receipt:
                 save_receipt(result.receipt, receipt)
             if not (no_relearn or dry_run):
                 result = relearn_after(memory, result, device, progress)
-        except BaseException:
-            note("The bundle itself is received. `featmem update` does what is left to relearn.")
-            note(f"Receipt: {json.dumps(result.receipt)}")
-            raise
     warn(result.warnings)
     call.finish(
         result, lambda: _show_received(result, receipt, dry_run=dry_run, relearned=not no_relearn)
@@ -184,12 +180,12 @@ def _show_received(
     records = ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)
     verb = "Would receive" if dry_run else "Received"
     say(f"{verb} bundle {result.bundle} from {result.peer}. Records: {records or 'no change'}.")
-    if result.confirmed:
-        say(f"It confirms the erasure of {count_of(result.confirmed, 'record')} of yours.")
+    if result.confirmations:
+        say(f"It confirms the erasure of {count_of(result.confirmations, 'record')} of yours.")
     if names := result.new_classes:
-        more = f" and {len(names) - _LISTED_CLASSES:,} more" if names[_LISTED_CLASSES:] else ""
-        say(f"New classes: {', '.join(names[:_LISTED_CLASSES])}{more}.")
-        say("If one is a class of yours by another name, --rename THEIRS=OURS joins them.")
+        say(f"New classes: {first_few(names, _LISTED_CLASSES)}.")
+        when = "this bundle" if dry_run else "that site's next bundle, even an empty one"
+        say(f"If one is a class of yours by another name, give --rename THEIRS=OURS with {when}.")
     if result.models:
         deleted = count_of(len(result.models), "model version")
         say(f"{'Would delete' if dry_run else 'Deleted'} {deleted} that the erased records shaped.")

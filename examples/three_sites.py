@@ -35,7 +35,7 @@ def deliver(work: Path, sender: featmem.Memory, receiver: featmem.Memory) -> Non
     got = featmem.receive(receiver, bundle)
     print(
         f"  {sender.site} to {receiver.site}, {bundle.stat().st_size:,} bytes: {got.records} new, "
-        f"{got.erasures} erased, {got.confirmed} confirmed"
+        f"{got.erasures} erased, {got.confirmations} confirmed"
     )
 
 

@@ -1,4 +1,6 @@
-"""Numbers and times as people read them."""
+"""Numbers, times and lists as people read them."""
+
+from collections.abc import Iterable, Sequence
 
 NOTHING = "-"
 
@@ -33,3 +35,12 @@ def details(counts: dict[str, int], records: list[list[int]], models: list[int])
     named = {"ids": id_ranges(records), "version": ", ".join(map(str, models))}
     which = "; ".join(f"{name} {text}" for name, text in named.items() if text)
     return f"{numbers} ({which})".lstrip() if which else numbers
+
+
+def first_few(items: Sequence[object], most: int = 5) -> str:
+    more = len(items) - most
+    return ", ".join(map(str, items[:most])) + (f" and {more:,} more" if more > 0 else "")
+
+
+def quoted(names: Iterable[str]) -> str:
+    return first_few([repr(name[:60]) for name in names if name], most=30)

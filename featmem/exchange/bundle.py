@@ -23,13 +23,13 @@ from featmem.vault.sealing import Json, canonical, new_key, seal_in_parts, sha25
 
 ENVELOPE_BYTES = 1024
 MAX_PART_BYTES = 2**30
-_MAGIC = b"featmem bundle\n"
+MAGIC = b"featmem bundle\n"
 _LATER_MAGIC = re.compile(rb"featmem bundle [0-9]+\n")
 """Leaves a later format free to change the envelope's size and signature."""
 
 
 def _padded(envelope: Json) -> bytes:
-    return (_MAGIC + canonical(envelope)).ljust(ENVELOPE_BYTES - 1) + b"\n"
+    return (MAGIC + canonical(envelope)).ljust(ENVELOPE_BYTES - 1) + b"\n"
 
 
 def _slot_kind(sender: str, recipient: str) -> str:
@@ -139,16 +139,16 @@ class BundleReader:
         with explained(f"read {self.path}"):
             data = self._file.read(ENVELOPE_BYTES)
         with suppress(AttributeError, RecursionError, ValueError):
-            envelope: Json = json.loads(data[len(_MAGIC) :])
+            envelope: Json = json.loads(data[len(MAGIC) :])
             signer = envelope.get("signer", "")
             if _padded(envelope) == data and is_signed("bundle", envelope, [signer]):
                 return envelope
         if _LATER_MAGIC.match(data):
             raise self._newer()
-        if len(data) < ENVELOPE_BYTES and _MAGIC.startswith(data[: len(_MAGIC)]):
+        if len(data) < ENVELOPE_BYTES and MAGIC.startswith(data[: len(MAGIC)]):
             raise self.damaged("is cut short")
         if data == bytes(ENVELOPE_BYTES):
             raise self.damaged("was never finished")
-        if data.startswith(_MAGIC) or b'"slot":{"key":' in data:
+        if data.startswith(MAGIC) or b'"slot":{"key":' in data:
             raise self.damaged("was altered")
         raise InputError(f"{self.path} is not a bundle. Give a file that `featmem send` wrote.")

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from zarr.storage import LocalStore
 
 from featmem.errors import FeatmemError, InputError, explained
+from featmem.exchange.bundle import MAGIC
 from featmem.memory.writing import all_finite
 
 BLOCK_BYTES = 16 * 2**20
@@ -105,8 +106,10 @@ def open_plain(path: Path) -> Iterator[PlainFile]:
             opened = _zarr(path)
         yield _bounded(opened)
         return
-    with explained(f"read {path}"):
-        path.open("rb").close()  # h5py would not tell a missing permission from damage.
+    # h5py would not tell a missing permission from damage.
+    with explained(f"read {path}"), path.open("rb") as raw:
+        if raw.read(len(MAGIC)) == MAGIC:
+            raise refusal(path, "it is a peer's bundle. Give it to `featmem receive`.")
     with _reading(path):
         file = h5py.File(path, "r")
     with file:

@@ -5,10 +5,10 @@ from collections.abc import Collection, Iterable, Mapping
 
 from featmem.errors import InputError
 from featmem.imaging.keys import UID_KINDS
-from featmem.imaging.listing import first_few
 from featmem.imaging.matching_paths import ROW_IS_LONGER, Digest, Fit, PathIndex
 from featmem.imaging.sheet import Entry, Sheet
 from featmem.imaging.sheet_columns import KeyRole
+from featmem.wording import first_few
 
 _UID = re.compile(r"[012](?:\.\d+){3,}")
 

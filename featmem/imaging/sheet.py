@@ -10,7 +10,6 @@ from sys import intern
 
 from featmem.errors import InputError
 from featmem.imaging.keys import id_key, path_key
-from featmem.imaging.listing import first_few, quoted
 from featmem.imaging.sheet_cells import Table, open_tables
 from featmem.imaging.sheet_columns import (
     ColumnOptions,
@@ -29,6 +28,7 @@ from featmem.imaging.sheet_labels import (
 )
 from featmem.imaging.splits import SPLIT_CELLS, Split
 from featmem.labels import Labels
+from featmem.wording import first_few, quoted
 
 _ROUNDED_BY_EXCEL = re.compile(r"\d(?:[.,]\d+)?E\+\d{2,3}", re.IGNORECASE)
 _DATED_BY_EXCEL = re.compile(r"\d{4}-\d\d-\d\d 00:00:00")
@@ -79,6 +79,15 @@ class _Row:
     label: Cells
     patient: str
     split: str
+
+
+def has_sheet_header(path: Path) -> bool:
+    try:
+        with open_tables(path) as tables:
+            find_columns(tables, ColumnOptions())
+    except InputError:
+        return False
+    return True
 
 
 def read_sheet(
@@ -259,6 +268,12 @@ def _sheet(
         warnings.append(
             f"Each of these was read as one finding: {quoted(reading.doubtful)}. If it stands "
             "for several, put | between them, and run `featmem label`."
+        )
+    if reading.fragments:
+        warnings.append(
+            f"Each of these was split off at a comma, as a finding of its own: "
+            f"{quoted(reading.fragments)}. If it is part of a name, write that name as "
+            "['Carcinoma, NOS'], and run `featmem label`."
         )
     return Sheet(
         name=name,

@@ -8,8 +8,8 @@ from typing import Literal, NamedTuple
 
 from featmem.errors import InputError
 from featmem.imaging.keys import id_key
-from featmem.imaging.listing import quoted
 from featmem.imaging.sheet_cells import Row, Table
+from featmem.wording import quoted
 
 KeyRole = Literal["file", "sop", "series", "study", "accession", "any", "patient", "rsna"]
 
@@ -166,18 +166,29 @@ def _headers(rows: list[Row], options: ColumnOptions) -> Iterator[tuple[_Score, 
                 break
         return False
 
+    above: list[_Score] = []
     for at, row in enumerate(rows):
         if key_places[at]:
             has_label = bool(_matching(names[at], label_patterns))
-            yield _Score(heads_keys(at), has_label, widths[at]), row
+            # A row of data may hold a word such as `image`. It fits under its header.
+            has_number, width = any(cell.isdigit() for cell in row[1]), widths[at]
+            fits = (
+                s.width >= width if has_number else s.has_label and s.width == width for s in above
+            )
+            if has_label or not any(fits):
+                above.append(_Score(heads_keys(at), has_label, widths[at]))
+                yield above[-1], row
+
+
+def describe_header(cells: list[str]) -> str:
+    # A row of data must not be echoed: it may name a patient.
+    if any(re.search(r"\d{3}|\.\w{3}$", cell) for cell in cells):
+        return "The first line should name the columns, as in 'file,label'."
+    return f"Its columns are {quoted(cells)}."
 
 
 def _no_header(cells: list[str], options: ColumnOptions) -> InputError:
-    # A row of data must not be echoed: it may name a patient.
-    if any(re.search(r"\d{3}|\.\w{3}$", cell) for cell in cells):
-        found = "The first line should name the columns, as in 'file,label'."
-    else:
-        found = f"Its columns are {quoted(cells)}."
+    found = describe_header(cells)
     if sum(map(bool, cells)) < 2:
         return InputError(
             "it has only one column. It needs a key and a label, as in 'file,label', "
@@ -219,9 +230,7 @@ def _named(name: str, names: list[str]) -> list[int]:
 def _chosen(name: str, names: list[str], role: str) -> int:
     place = _only(_named(name, names), names, role)
     if place is None:
-        raise InputError(
-            f"it has no column {name!r} (--{role}-column). Its columns are {quoted(names)}."
-        )
+        raise InputError(f"it has no column {name!r} (--{role}-column). {describe_header(names)}")
     return place
 
 

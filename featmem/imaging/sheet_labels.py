@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from featmem.errors import InputError
-from featmem.imaging.listing import quoted
-from featmem.imaging.sheet_columns import Columns, header_key
+from featmem.imaging.sheet_columns import Columns, describe_header, header_key
 from featmem.labels import MAX_CLASSES, Labels, class_key
+from featmem.wording import quoted
 
 Cells = tuple[str, ...]
 
@@ -48,6 +48,8 @@ class Reading:
     listed: frozenset[str] | None = None
     doubtful: tuple[str, ...] = ()
     """New findings whose names may each be several."""
+    fragments: tuple[str, ...] = ()
+    """New findings that occur only beside a comma, and may each be part of a name."""
 
 
 def value_of(cell: str) -> str:
@@ -170,6 +172,7 @@ def _lists(lines: Mapping[Cells, list[int]], column: str, findings: frozenset[st
         f"findings from column {column!r}",
         listed=frozenset(classes.names.values()) or findings,
         doubtful=tuple(name for name in new if len(_parts(name, _JOINERS)) > 1),
+        fragments=tuple(name for key, name in classes.names.items() if key not in alone),
     )
 
 
@@ -230,7 +233,7 @@ def _flag_columns(
         if names or (columns.patient in (None, columns.key) and columns.split is None):
             raise InputError(
                 "no header says which column holds the labels. "
-                f"Its columns are {quoted(columns.names)}. Choose one with --label-column."
+                f"{describe_header(columns.names)} Choose one with --label-column."
             )
         return Reading(dict.fromkeys(lines, Labels()), "no labels")
     others = [name for place, name in enumerate(names) if place not in flags]

@@ -94,6 +94,12 @@ class Contents:
         """By public key, former holders included, so that the log stays readable."""
         return self._json("holders")
 
+    @property
+    def awaits_relearning(self) -> bool:
+        """Whether an erasure has left models to learn, or scores to compute, again."""
+        unscored = any(version.scores is None for version in self.models.versions())
+        return unscored or bool(self.learning.relearn)
+
     def backbone_weights(self) -> bytes:
         return self.snapshot.get("backbone")
 

@@ -36,6 +36,7 @@ class Erasure:
     """Signed, and free of identifiers. `restore` can apply it again."""
     peers: list[str] = field(default_factory=list)
     """The sites that may hold these records. Each needs a bundle from `send`."""
+    warnings: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True, repr=False)
@@ -94,7 +95,7 @@ def erase(changes: Changes, selection: Selection, *, block: bool) -> Erasure:
     receipt = _remove_and_sign(changes, rows, tombstones, blocked=blocked, asked_by=None)
     counts = {"records": len(rows), "models": len(outcome.models), "statistics": outcome.statistics}
     changes.commit(Event("erase", counts, receipt["erasure"]["records"], outcome.models))
-    return replace(outcome, receipt=receipt)
+    return replace(outcome, receipt=receipt, warnings=list(selection.warnings))
 
 
 def erase_for(changes: Changes, peer: Account, rows: Rows, asked: id_sets.Ids) -> Json:

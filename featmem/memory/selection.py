@@ -1,5 +1,6 @@
 """Finding the records of a patient, a file, a site or an episode."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from numbers import Integral
@@ -11,6 +12,7 @@ from featmem.memory.arrays import Rows
 from featmem.memory.contents import Contents
 from featmem.memory.pseudonyms import normal_id
 
+_LONGEST_ID = 20
 _AFTER_ERASURE = (
     "`featmem audit log --action erase` lists the erasures, and `featmem update` finishes one "
     "that was interrupted."
@@ -23,6 +25,7 @@ class Selection:
     rows: Rows
     digests: tuple[int, ...] = ()
     """What the block list needs to recognise these records if they come again."""
+    warnings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, repr=False)
@@ -67,10 +70,21 @@ class Target:
 
 
 def select_patient(contents: Contents, patient_id: str, issuer: str | None) -> Selection:
-    issuers = filter(None, contents.catalog.issuers) if issuer is None else [str(issuer)]
-    candidates = {contents.pseudonyms.patient(name, patient_id): name for name in issuers}
-    rows = contents.records.where("patient", list(candidates))
-    found = np.unique(contents.records.take("patient", rows)).tolist()
+    issuers = list(filter(None, contents.catalog.issuers)) if issuer is None else [str(issuer)]
+    pseudonym = contents.pseudonyms.patient
+    candidates = {pseudonym(name, patient_id): name for name in issuers}
+    alike = {pseudonym(n, other): len(other) for n in issuers for other in _repadded(patient_id)}
+    rows = contents.records.where("patient", [*candidates, *alike])
+    patients = contents.records.take("patient", rows).tolist()
+    rows = rows[np.array([patient in candidates for patient in patients], np.bool_)]
+    found = sorted(candidates.keys() & set(patients))
+    warnings = tuple(
+        f"Records under the same number with other leading zeros, {digits} digits in all: "
+        f"{count:,}. Spreadsheets drop such zeros; if it is the same patient, give that id too."
+        for digits, count in sorted(Counter(alike[p] for p in patients if p in alike).items())
+    )
+    if not found and warnings:
+        raise InputError(" ".join(["No record has exactly that patient id.", *warnings]))
     if not found and _is_blocked(contents, candidates):
         raise InputError(f"No record has that patient id: the patient was erased. {_AFTER_ERASURE}")
     if not normal_id(patient_id) or not found:
@@ -83,7 +97,14 @@ def select_patient(contents: Contents, patient_id: str, issuer: str | None) -> S
     if len(found) > 1:
         names = ", ".join(sorted(repr(candidates[digest]) for digest in found))
         raise InputError(f"Several issuers know that patient id: {names}. Choose with --issuer.")
-    return Selection(rows, (found[0], *content_digests(contents, rows)))
+    return Selection(rows, (found[0], *content_digests(contents, rows)), warnings)
+
+
+def _repadded(patient_id: str) -> set[str]:
+    """A numeric id with any other number of leading zeros."""
+    typed = normal_id(patient_id)
+    lengths = range(1, _LONGEST_ID + 1) if typed.isdigit() else ()
+    return {typed.lstrip("0").zfill(length) for length in lengths} - {typed}
 
 
 def select_file(contents: Contents, content: FileContent) -> Selection:

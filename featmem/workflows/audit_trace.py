@@ -45,7 +45,9 @@ def audit_trace(
         lineage = Lineage(contents)
         everything: Iterable[TracedRecord] | None = None
         if patient is not None:
-            trace = lineage.of_rows(select_patient(contents, str(patient), issuer).rows)
+            chosen = select_patient(contents, str(patient), issuer)
+            trace = lineage.of_rows(chosen.rows)
+            trace = replace(trace, warnings=[*trace.warnings, *chosen.warnings])
         elif source is not None:
             trace = _of_file(memory, contents, source, device)
         elif record is not None:

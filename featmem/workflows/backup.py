@@ -44,8 +44,8 @@ class RestoreResult:
     """The backup's commit, from which the memory goes on."""
     lost_commits: int | None
     """How many later commits this machine had seen; None without a witness."""
-    erasures: int
-    """Later erasures that were applied again."""
+    later_erasures: int
+    """The erasures since the backup, which were applied again to `erased` records."""
     erased: int
     records: int
     model: int | None
@@ -115,7 +115,7 @@ def restore(
                 memory_id=memory.id,
                 commit=snapshot.root.sequence,
                 lost_commits=since.commits,
-                erasures=len(since.erasures),
+                later_erasures=len(since.erasures),
                 erased=erased,
                 records=int(contents.records.stored.sum()),
                 model=max(contents.models.numbers(), default=None),

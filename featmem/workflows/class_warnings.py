@@ -5,6 +5,7 @@ from collections.abc import Collection
 from featmem.learn.metrics import Scores
 from featmem.memory.contents import Contents
 from featmem.memory.records import TEST, TRAIN
+from featmem.wording import first_few
 
 _LISTED = 10
 _ENOUGH_TO_TELL = 5
@@ -39,5 +40,4 @@ def recall_warnings(scores: Scores | None) -> list[str]:
 
 
 def _some(names: Collection[str]) -> str:
-    more = f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else ""
-    return ", ".join(sorted(names)[:_LISTED]) + more
+    return first_few(sorted(names), _LISTED)

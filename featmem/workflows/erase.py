@@ -38,7 +38,8 @@ def erase(
     target = Target(patient, issuer, content, site, episode, all)
     if dry_run:
         with viewing(memory) as contents:
-            return erasure.foresee(contents, target.select(contents).rows)
+            chosen = target.select(contents)
+            return replace(erasure.foresee(contents, chosen.rows), warnings=list(chosen.warnings))
     if relearn:
         lessons.check_device(device)
     with vault_of(memory).writing():

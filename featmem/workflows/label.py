@@ -14,7 +14,7 @@ from featmem.memory import id_sets
 from featmem.memory.contents import Contents
 from featmem.memory.memory import Memory, PathLike, changing
 from featmem.vault.log import Event
-from featmem.wording import count_of
+from featmem.wording import count_of, quoted
 from featmem.workflows.frames import Paths, Problem, gather, read_headers
 from featmem.workflows.labelling import Labeller, LabelOptions, sheet_warnings
 from featmem.workflows.slide_sheets import for_slides
@@ -62,7 +62,7 @@ def label(
     with changing(memory) as changes:
         found = _by_files(changes, options, paths) if paths else _by_digests(changes, options)
         numbers, catalog = changes.records["labels"], changes.catalog
-        changed, kept_findings = {}, 0
+        changed, kept_findings, known = {}, 0, catalog.class_names()
         for row, given in found.labels.items():
             old = catalog.sets[numbers[row]]
             new = overlay(old, catalog.respell(given), multi_label=memory.multi_label)
@@ -74,6 +74,10 @@ def label(
             ids = changes.records.take("id", np.array(sorted(changed)))
             changes.commit(Event("label", {"changed": len(ids)}, id_sets.span(ids)))
     warnings = [*sheet_warnings(found.sheet, found.matcher), *found.warnings]
+    if known and (new_classes := sorted(catalog.class_names() - known)):
+        warnings.append(
+            f"New classes: {quoted(new_classes)}. Check that none is a slip of the pen."
+        )
     if kept_findings and (not found.sheet or found.sheet.is_list):
         warnings.append(
             f"Records that keep a finding which these labels never name: {kept_findings:,}. "

@@ -14,7 +14,6 @@ from featmem.errors import InputError, UsageError
 from featmem.imaging.folders import FolderLabels, folder_split
 from featmem.imaging.header import Header
 from featmem.imaging.keys import id_key, image_keys
-from featmem.imaging.listing import first_few
 from featmem.imaging.matching import Matcher
 from featmem.imaging.sheet import Sheet, read_sheet
 from featmem.imaging.sources import Source
@@ -23,7 +22,7 @@ from featmem.memory.contents import Contents
 from featmem.memory.memory import PathLike
 from featmem.memory.pseudonyms import normal_id
 from featmem.memory.records import SPLITS
-from featmem.wording import count_of
+from featmem.wording import count_of, first_few
 from featmem.workflows.frames import Frame, read_headers
 
 _LISTED_LINES = 8

@@ -91,7 +91,7 @@ def relearn(memory: Memory, device: str | None, progress: Progress) -> list[int]
     """Do what erasures left to do, one commit a version, and return the new versions' numbers."""
     learned = []
     with vault_of(memory).writing():
-        while _is_due(memory):
+        while is_due(memory):
             with changing(memory) as changes:
                 loader = ModelLoader(memory, changes, device)
                 rescored = _score_again(changes, loader)
@@ -113,10 +113,9 @@ def check_device(device: str | None) -> None:
         choose_device(device)
 
 
-def _is_due(memory: Memory) -> bool:
+def is_due(memory: Memory) -> bool:
     with viewing(memory) as contents:
-        unscored = any(version.scores is None for version in contents.models.versions())
-        return unscored or bool(contents.learning.relearn)
+        return contents.awaits_relearning
 
 
 def _score_again(changes: Changes, loader: ModelLoader) -> int:

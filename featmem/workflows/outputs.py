@@ -1,4 +1,4 @@
-"""Files that users asked for, none of which may replace an input, an image or a key."""
+"""Files that users asked for, none of which may replace an input, a receipt or a key."""
 
 import json
 import os
@@ -26,20 +26,32 @@ def check_output(path: Path, inputs: Iterable[Path | str | None] = ()) -> None:
         raise UsageError(f"{path} is inside the memory. Name a file outside it.")
     if not os.access(path if path.exists() else path.parent, os.W_OK):
         raise UsageError(f"No permission to write {path}. Name a file in a folder of your own.")
+    if path.is_file() and b'"erasure": {' in head_of(path):
+        raise UsageError(f"{path} is an erasure's receipt, which is given once. Name another file.")
 
 
 def output_path(memory: Memory, out: PathLike, inputs: Iterable[Path | None] = ()) -> Path:
     path = Path(out).expanduser()
     with explained(f"write {path}"):
         check_output(path, [*inputs, vault_of(memory).identity.path])
-        if path.is_file() and _is_binary(path):
-            raise UsageError(f"{path} exists and may be an image. Name another file to write to.")
+        if path.is_file():
+            check_replaceable(path)
     return path
 
 
-def _is_binary(path: Path) -> bool:
+def check_replaceable(path: Path) -> None:
+    """Outputs are text. An image or a sheet may be the only copy."""
+    from featmem.imaging.sheet import has_sheet_header
+
+    if b"\0" in head_of(path):
+        raise UsageError(f"{path} exists and may be an image. Name another file to write to.")
+    if path.suffix.lower() in (".csv", ".tsv", ".txt") and has_sheet_header(path):
+        raise UsageError(f"{path} exists and may be a label sheet. Name another file to write to.")
+
+
+def head_of(path: Path) -> bytes:
     with path.open("rb") as file:
-        return b"\0" in file.read(_HEAD_BYTES)
+        return file.read(_HEAD_BYTES)
 
 
 def save(path: Path, data: bytes) -> None:

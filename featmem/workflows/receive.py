@@ -21,7 +21,7 @@ from featmem.vault.sealing import Json
 from featmem.workflows import lessons
 from featmem.workflows.progress import Progress, silent
 
-_LOGGED = ("bundle", "records", "erasures", "relabelled", "duplicate", "blocked", "confirmed")
+_LOGGED = ("bundle", "records", "erasures", "relabelled", "duplicate", "blocked", "confirmations")
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class ReceiveResult:
     """Enclosed records that were kept out, because they were erased here or at the peer."""
     missing: int
     """Records that the peer sent in bundles that have not come."""
-    confirmed: int
+    confirmations: int
     """This memory's erased records that the peer newly confirms."""
     new_classes: list[str]
     models: list[int]
@@ -140,7 +140,7 @@ def _foresee(changes: Changes, peer: Account, letter: Letter, plan: incoming.Pla
         duplicate=plan.duplicate,
         blocked=plan.blocked,
         missing=plan.missing,
-        confirmed=int(np.isin(waiting, letter.confirmed).sum()) if plan.is_newest else 0,
+        confirmations=int(np.isin(waiting, letter.confirmed).sum()) if plan.is_newest else 0,
         new_classes=sorted(catalog.class_names() - known),
         models=going.models,
         model=going.model,

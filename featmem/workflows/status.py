@@ -68,8 +68,8 @@ def status(memory: Memory) -> Status:
         splits = np.bincount(records["split"][stored], minlength=len(SPLITS)).tolist()
         versions = contents.models.versions()
         warnings = split_warnings(contents)
-        if contents.learning.relearn:
-            warnings.append("An erasure deleted model versions. `featmem update` relearns them.")
+        if contents.awaits_relearning:
+            warnings.append("An erasure deleted models or scores. `featmem update` relearns them.")
         peers = sharing.standings(contents)
         warnings += sharing.all_warnings(contents, peers)
         return Status(

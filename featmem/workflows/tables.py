@@ -7,16 +7,15 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
-from featmem.errors import UsageError, explained
+from featmem.errors import explained
 from featmem.imaging.sources import Source
 from featmem.memory.memory import Memory, vault_of
-from featmem.workflows.outputs import check_output
+from featmem.workflows.outputs import check_output, check_replaceable, head_of
 
 Row = Iterable[object]
 
 _FORMULA_START = re.compile(r"\s*[=+\-@\t\r]")
 _NEGATIVE_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")
-_HEAD_BYTES = 4096
 
 
 def write_rows(file: TextIO, rows: Iterable[Row]) -> None:
@@ -39,16 +38,10 @@ def check_table(
     """A table may replace an earlier one that begins with `header`, but no source and no image."""
     with explained(f"write {path}"):
         check_output(path, [sheet, vault_of(memory).identity.path])
-        if not path.is_file():
-            return
-        with path.open("rb") as file:
-            head = file.read(_HEAD_BYTES)
-    if not head or head.startswith(",".join(header).encode()):
-        return
-    if b"\0" in head:
-        raise UsageError(f"{path} exists and is no CSV file. Name another file to write to.")
-    with explained(f"write {path}"):
-        check_output(path, (s.name for s in sources if s.relative.name == path.name))
+        if path.is_file() and not head_of(path).startswith(",".join(header).encode()):
+            check_replaceable(path)
+            if path.stat().st_size:
+                check_output(path, (s.name for s in sources if s.relative.name == path.name))
 
 
 @contextmanager

@@ -18,7 +18,7 @@ from featmem.memory.models import Learning
 from featmem.vault.log import Event
 from featmem.workflows.class_warnings import recall_warnings, split_warnings
 from featmem.workflows.episodes import training_episode
-from featmem.workflows.lessons import Lesson, learn_version, relearn
+from featmem.workflows.lessons import Lesson, is_due, learn_version, relearn
 from featmem.workflows.progress import Progress, silent
 from featmem.workflows.scoring import Answers, ModelLoader, held_out_rows
 from featmem.workflows.status import stored_scores
@@ -69,11 +69,12 @@ def update(
         settings = check_settings(
             memory, learner, keep, seed, grow, max_layers, compact, without, epochs
         )
+        was_due = is_due(memory)
         relearned = relearn(memory, device, progress)
         with changing(memory) as changes:
             if lesson := _new_lesson(changes, settings):
                 result = _learn(changes, ModelLoader(memory, changes, device), lesson, progress)
-            elif relearned:
+            elif was_due and changes.models.newest():
                 result = _newest(changes)
             else:
                 raise InputError(

@@ -14,6 +14,7 @@ import typer
 from featmem_cli import demo, invocation
 
 from tests.release.command_tree import commands
+from tests.release.frozen import FROZEN
 from tests.support import write_pictures
 
 PATIENT_FROM = "--patient-from", r"p(\d+)_"
@@ -115,6 +116,23 @@ def test_a_restore_applies_a_later_erasure_again(taught):
     assert "1 later erasure" in summary
     assert "later commit" in summary
     assert taught("status", "--json").json["records"] == 30
+
+
+def test_update_finishes_an_erasure_that_left_only_scores_to_compute(taught):
+    taught("erase", "--patient", "100", "--yes", "--no-relearn")
+    assert "featmem update" in taught("status").err
+    assert taught("update", "--json").json["scores"]["records"] == 6
+    assert not taught("status").err
+
+
+def test_an_update_that_cannot_learn_says_what_it_stored(site):
+    write_pictures(Path("images"), ["rows"], 2)
+    assert "stored 2, failed 0" in site("update", "images", "--json", code=1).json["error"]
+
+
+def test_slips_get_their_remedy(site):
+    assert "after the command" in site("--memory", "featmem-memory", "status", code=2).err
+    assert "featmem receive" in site("import", FROZEN / "second.bundle", code=1).err
 
 
 def test_an_interrupted_relearning_says_that_the_restore_stands(taught, monkeypatch):

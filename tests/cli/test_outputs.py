@@ -35,6 +35,22 @@ def test_a_table_replaces_only_its_own_kind(taught, home, command, option):
         taught(command, "images", option, "images/a.csv")
 
 
+def test_no_output_replaces_a_receipt_or_a_sheet(taught):
+    Path("march.csv").write_text("File;Finding\n1.png;Mass\n")
+    taught("erase", "--file", "images/rows/p2_rows.png", "--yes", "--receipt", "receipt.json")
+    for command in ("audit log", "peer card", "predict images", "audit trace --record 1"):
+        assert "receipt" in taught(*command.split(), "--out", "receipt.json", code=2).err
+        assert "label sheet" in taught(*command.split(), "--out", "march.csv", code=2).err
+        for _ in range(2):
+            taught(*command.split(), "--out", f"{command}.csv")
+
+
+def test_a_stray_argument_is_not_echoed_since_it_may_be_a_patients_id(cli):
+    outcome = cli("erase", "--patient", "P002", "P003", "--json", code=2)
+    assert "too many arguments" in outcome.err
+    assert "P003" not in outcome.out + outcome.err
+
+
 def test_the_memory_beside_the_images_is_not_read(taught):
     result = taught("ingest", ".", "--json").json
     assert (result["duplicate"], result["skip_reasons"]) == (6, {"a featmem memory": 1})

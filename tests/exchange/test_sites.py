@@ -165,7 +165,7 @@ def test_a_removed_peer_exchanges_only_erasures(north, south):
     reply = bundle(south, north)
     with pytest.raises(DamagedError, match="was removed"):
         featmem.receive(north, reply)
-    assert featmem.receive(north, reply, erasures_only=True).confirmed == 2
+    assert featmem.receive(north, reply, erasures_only=True).confirmations == 2
     assert (patients_in(north), patients_in(south)) == ([1, 3], [1, 2])
 
     assert north.erase(patient="p1").peers == ["south"]

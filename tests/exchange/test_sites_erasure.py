@@ -53,11 +53,11 @@ def test_an_erasure_is_unconfirmed_until_the_peer_answers(north, south):
     bundle(north, south)  # Lost.
     assert "Its next bundle" in featmem.status(north).warnings[-1]
     late = bundle(south, north)
-    assert deliver(south, north).confirmed == 0
+    assert deliver(south, north).confirmations == 0
     assert featmem.status(north).unconfirmed == {"south": 2}
     assert deliver(north, south).erasures == 2
     assert deliver(north, south).receipt is None
-    assert deliver(south, north).confirmed == 2
+    assert deliver(south, north).confirmations == 2
     featmem.receive(north, late)
     assert featmem.status(north).unconfirmed == {}
 
@@ -66,7 +66,7 @@ def test_a_bundle_that_its_erasure_overtook_revives_nothing(north, south):
     first = bundle(north, south)
     north.erase(patient="p0")
     assert deliver(north, south).erasures == 0
-    assert deliver(south, north).confirmed == 2
+    assert deliver(south, north).confirmations == 2
     assert featmem.receive(south, first, unblock=True).blocked == 2
     assert patients_in(south) == [1, 2, 3]
 
@@ -81,7 +81,7 @@ def test_what_the_receiver_erased_stays_out_until_it_unblocks(north, south, targ
     assert (result.records, result.blocked, result.missing) == (0, 8, 0)
     north.erase(patient="p0")
     assert featmem.receive(south, bundle(north, south, all=True), unblock=True).records == 6
-    assert deliver(south, north).confirmed == 2
+    assert deliver(south, north).confirmations == 2
     assert patients_in(north) == patients_in(south) == [1, 2, 3]
 
 
@@ -112,7 +112,7 @@ def test_tombstones_outlive_the_receivers_restore(tmp_path, north, south, witnes
     restored(south, tmp_path / "backup", **({} if witness else elsewhere))
     assert featmem.receive(south, first).blocked == 2
     assert patients_in(south) == [1, 2, 3]
-    assert deliver(south, north).confirmed == 2
+    assert deliver(south, north).confirmations == 2
 
 
 def test_a_restore_at_the_receiver_erases_again(tmp_path, north, south):

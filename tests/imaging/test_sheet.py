@@ -33,6 +33,24 @@ def read(tmp_path):
     return read
 
 
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("file,label,mrn,type\nP2 a,x,00417,image\nP3 a,y,00533,T2\n", ["x", "y"]),
+        ("patient,label,note\nMüller,x,image\nMeier,y,T2\n", ["x", "y"]),
+        ("file,A,B,type\nP2 a,1,0,image\nP3 a,0,1,T2\n", ["A", "B"]),
+    ],
+)
+def test_a_row_of_data_is_not_taken_for_the_header(read, text, expected):
+    assert labels(read(text)) == expected
+
+
+def test_a_finding_that_occurs_only_beside_a_comma_is_named(read):
+    sheet = read('file,label\n1.png,Mass\n2.png,"Mass, NOS"\n3.png,Edema\n', multi_label=True)
+    [warning] = sheet.warnings
+    assert "of its own: 'NOS'." in warning
+
+
 def labels(sheet):
     """Each entry's labels as text, with a minus before the negative ones."""
     return [

@@ -141,6 +141,17 @@ def test_a_bad_erasure_removes_nothing(memory):
     assert state_of(memory) == before
 
 
+def test_an_id_that_lost_its_zeros_is_pointed_out_but_not_erased(empty):
+    empty.write(np.eye(4, 16), patients=["00486", "486", "486", "4860"])
+    assert "3 digits in all: 2." in featmem.audit_trace(empty, patient="00486").warnings[0]
+    erased = empty.erase(patient="00486")
+    assert erased.erased == 1
+    assert "3 digits in all: 2." in erased.warnings[0]
+    with pytest.raises(featmem.InputError, match="3 digits in all: 2"):
+        empty.erase(patient="00486")
+    assert empty.erase(patient="486").warnings == []
+
+
 def test_a_patient_is_found_by_an_id_typed_in_full_width(empty):
     empty.write(TWO, patients=["A17", "A18"])
     assert empty.erase(patient="\uff21\uff11\uff17\u00a0").erased == 1

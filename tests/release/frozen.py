@@ -10,6 +10,8 @@ from safetensors.torch import save_file
 import featmem
 from featmem.extract.resnet import ResNet
 from featmem.memory.memory import viewing
+from featmem.workflows.features import FeatureReader
+from featmem.workflows.frames import FrameChoice, gather
 from featmem.workflows.scoring import ModelLoader
 
 FROZEN = Path(__file__).with_name("format1")
@@ -24,7 +26,12 @@ def observe(memory):
         models = {
             v.model: ModelLoader(memory, contents, "cpu").load(v.model) for v in status.versions
         }
+        items = FeatureReader(memory, contents, "cpu").read(gather("images"), FrameChoice())
+        extracted = [_numbers(frame.pixels) for _, frame in items]
+    strange = np.concatenate([batch.features[:4], -batch.features[:1]])
     return {
+        "extracted": extracted,
+        "unfamiliar": [m.predict(strange).unfamiliar.tolist() for m in models.values()],
         "records": {
             "sha256": hashlib.sha256(batch.features.astype("<f2").tobytes()).hexdigest(),
             **{name: np.asarray(getattr(batch, name)).tolist() for name in _COLUMNS},
@@ -39,6 +46,10 @@ def observe(memory):
 
 
 _COLUMNS = ("ids", "labels", "splits", "patients", "sites", "episodes")
+
+
+def _numbers(feature):
+    return [float(str(value)) for value in feature.ravel()]
 
 
 def _predicted(memory, model):
@@ -65,5 +76,5 @@ def observe_default_recipe():
     recipe = memory.recipe
     return {
         "recipe": [recipe.backbone, recipe.weights_sha256, recipe.tap, recipe.size],
-        "feature": [float(str(value)) for value in batch.features[0]],
+        "feature": _numbers(batch.features[0]),
     }

@@ -24,12 +24,16 @@ def opened(name, holder="recovery"):
     return featmem.open(name, home=f"homes/{holder}", passphrase=PASSPHRASE)
 
 
+def assert_close(features, expected):
+    assert np.linalg.norm(np.subtract(features, expected)) < 0.01 * np.linalg.norm(expected)
+
+
 def test_the_fixtures_are_those_that_were_released():
     files = sorted(p.relative_to(FROZEN).as_posix() for p in FROZEN.rglob("*") if p.is_file())
     digest = hashlib.sha256(
         b"".join(name.encode() + (FROZEN / name).read_bytes() for name in files)
     )
-    assert digest.hexdigest() == "9c63e7a15b2139d1ab8be98320aeba6409b314abf02b36b1d923294ab877d113"
+    assert digest.hexdigest() == "2da2a5842027c789f2d326c63403b0982b1ba3a0a34bfdc1837c04b4a28f6b4c"
 
 
 @EACH_MEMORY
@@ -45,12 +49,13 @@ def test_each_holder_finds_the_memory_sound(name, holder):
 def test_features_and_every_learners_predictions_are_the_same(name):
     with opened(name) as memory:
         found, expected = observe(memory), EXPECTED[name]
-    for part in ("records", "counts", "versions"):
+    for part in ("records", "counts", "versions", "unfamiliar"):
         assert found[part] == expected[part]
     assert {version[2] for version in found["versions"]} == {"transformer", "branch", "ridge"}
     for today, then in zip(found["on_features"], expected["on_features"], strict=True):
         np.testing.assert_allclose(today, then, rtol=1e-3)
     # Extraction is in bfloat16 on some CPUs and not on others.
+    assert_close(found["extracted"], expected["extracted"])
     for today, then in zip(found["on_images"], expected["on_images"], strict=True):
         np.testing.assert_allclose(today, then, rtol=0, atol=0.03)
 
@@ -58,8 +63,7 @@ def test_features_and_every_learners_predictions_are_the_same(name):
 def test_the_default_recipe_gives_the_same_feature():
     found, expected = observe_default_recipe(), EXPECTED["default_recipe"]
     assert found["recipe"] == expected["recipe"]
-    error = np.linalg.norm(np.subtract(found["feature"], expected["feature"]))
-    assert error < 0.01 * np.linalg.norm(expected["feature"])
+    assert_close(found["feature"], expected["feature"])
 
 
 @EACH_MEMORY

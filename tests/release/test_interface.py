@@ -5,10 +5,12 @@ import dataclasses
 import inspect
 import shlex
 import shutil
+import types
 import typing
 from pathlib import Path
 
 import pytest
+from featmem_cli.invocation import SOME_FILES_FAILED
 
 import featmem
 from tests.release.command_tree import commands
@@ -38,12 +40,22 @@ def fields_in(annotation, path):
     """The fields of a result and of the results within it. Their classes' names are internal."""
     if dataclasses.is_dataclass(annotation):
         for field in dataclasses.fields(annotation):
-            yield f"{path}.{field.name}"
+            yield f"{path}.{field.name}: {spelled(field.type)}"
             if not is_public(field.type):
                 yield from fields_in(field.type, f"{path}.{field.name}")
     elif typing.get_origin(annotation) is not collections.abc.Callable:
         for part in typing.get_args(annotation):
             yield from () if is_public(part) else fields_in(part, path)
+
+
+def spelled(annotation):
+    origin, parts = typing.get_origin(annotation), map(spelled, typing.get_args(annotation))
+    if origin in (typing.Union, types.UnionType):
+        return " | ".join(parts)
+    if origin in (list, dict, tuple):
+        return f"{origin.__name__}[{', '.join(parts)}]"
+    is_named = is_public(annotation) or annotation in (int, float, str, bool, types.NoneType)
+    return annotation.__name__ if is_named else "..."
 
 
 def is_public(annotation):
@@ -81,6 +93,7 @@ def python_facts():
 
 
 def command_facts():
+    yield f"exit code when some files failed = {SOME_FILES_FAILED}"
     for name, command in commands():
         arguments = [p for p in command.params if p.param_type_name == "argument"]
         for place, argument in enumerate(arguments):

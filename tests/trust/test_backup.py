@@ -171,7 +171,7 @@ def test_restore_erases_again_and_reuses_no_number(memory, tmp_path):
 
     result = featmem.restore(tmp_path / "backup", memory.path, device="cpu")
 
-    assert (result.lost_commits, result.erasures, result.erased) == (3, 1, 2)
+    assert (result.lost_commits, result.later_erasures, result.erased) == (3, 1, 2)
     assert (result.records, result.model) == (10, 3)
     assert weights_of(memory) == unlearned
     assert [entry["action"] for entry in log_of(memory)[-2:]] == ["restore", "relearn"]
@@ -229,7 +229,7 @@ def test_without_a_witness_restore_needs_every_receipt_or_consent(memory, saved,
 
     result = featmem.restore(saved, path, home=home, receipts=[second, first, first])
 
-    assert (result.lost_commits, result.erasures, result.records) == (None, 2, 8)
+    assert (result.lost_commits, result.later_erasures, result.records) == (None, 2, 8)
     restored = featmem.open(path, home=home)
     assert admit(restored, [9]).min() > lost_ids.max()
     assert featmem.update(restored, epochs=1, device="cpu").model == 1001

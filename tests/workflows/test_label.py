@@ -105,13 +105,20 @@ def test_a_finding_that_a_correction_cannot_remove_is_pointed_out(make_memory, i
     memory = make_memory(multi_label=True)
     ingest_and_delete(memory, images)
     assert not featmem.label(memory, sheet("file,label\nIM1,Mass\n")).warnings
-    assert "keep a finding" in featmem.label(memory, sheet("file,label\nIM1,Edema\n")).warnings[0]
+    assert "keep a finding" in featmem.label(memory, sheet("file,label\nIM1,Edema\n")).warnings[-1]
 
 
 def test_label_claims_no_column_that_it_ignores(memory, images, sheet):
     ingest_and_delete(memory, images)
     result = featmem.label(memory, sheet("file,label,patient,split\nIM1,a,P9,test\n"))
     assert result.notes == ["keys from column 'file'", "labels from column 'label'"]
+
+
+def test_label_names_a_class_that_is_new(memory, images, sheet):
+    ingest_and_delete(memory, images)
+    featmem.label(memory, sheet("file,label\nIM1,Effusion\n"))
+    [warning] = featmem.label(memory, sheet("file,label\nIM1,Efusion\n")).warnings
+    assert "New classes: 'Efusion'" in warning
 
 
 def test_a_doubtful_finding_is_named_at_ingest(make_memory, images, sheet):
