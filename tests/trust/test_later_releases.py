@@ -146,7 +146,7 @@ def test_a_newer_card(tmp_path, later):
     ("name", "value"),
     [
         ("FORMAT", 2),
-        ("_MAGIC", b"featmem bundle 2\n"),
+        ("MAGIC", b"featmem bundle 2\n"),
         ("wrap_key", lambda *_: {"suite": "later"}),
     ],
 )
