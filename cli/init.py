@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import featmem
 from featmem.errors import UsageError
+from featmem.paths import user_path
 
 from .commands import command, group
 from .invocation import Invocation, as_fields
@@ -52,7 +53,7 @@ def init(
     from featmem.workflows.identity import find_identity
     from featmem.workflows.init_like import read_like
 
-    taken = read_like(like.expanduser()).recipe.tap if like else tap
+    taken = read_like(user_path(like)).recipe.tap if like else tap
     if re.fullmatch(r"layer\d", taken or ""):
         note(f"Warning: recognisable images can be rebuilt from the {taken} map by any key holder.")
         call.confirm("Store feature maps all the same?")

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from featmem.errors import UsageError
+from featmem.paths import user_path
 
 
 def option(metavar: str, help: str, *names: str, **settings: Any) -> Any:
@@ -25,7 +26,7 @@ def named_path(text: str) -> Path:
     """`Path("")` is the current folder, so a script's unset variable would read all of it."""
     if not text:
         raise typer.BadParameter("it is empty. For the current folder, give a dot.")
-    return Path(text).expanduser()
+    return user_path(text)
 
 
 def lower_case(text: str | None) -> str | None:

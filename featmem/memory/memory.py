@@ -19,6 +19,7 @@ from featmem.memory.erasure import Erasure
 from featmem.memory.pinned import PinnedFeatures
 from featmem.memory.reading import Batch
 from featmem.memory.selection import Target
+from featmem.paths import user_path
 from featmem.recipe import Recipe
 from featmem.vault.damage import DamagedFileError
 from featmem.vault.identity import Identity, Passphrase, find_home
@@ -145,7 +146,7 @@ def open(
     `passphrase` defaults to FEATMEM_PASSPHRASE. A memory that was made with your own `nn.Module`
     needs it again as `backbone` before it can read images.
     """
-    folder = Path(path).expanduser().absolute()
+    folder = user_path(path).absolute()
     try:
         return Memory(Vault.open(folder, Identity(find_home(home)), passphrase), backbone)
     except DamagedFileError as error:  # Its own advice, `audit verify`, would end right here too.

@@ -14,6 +14,7 @@ from cryptography.hazmat.primitives.kdf.argon2 import Argon2id
 from filelock import FileLock
 
 from featmem.errors import UsageError, WrongKeyError, explained
+from featmem.paths import user_path
 from featmem.vault import disk
 from featmem.vault.compatibility import FORMAT, NewerFormatError, check_format
 from featmem.vault.holders import PrivateKeys, parse_public
@@ -28,7 +29,7 @@ _ARGON2 = {"iterations": 3, "lanes": 4, "memory_cost": 64 * 1024}
 
 def find_home(home: str | os.PathLike[str] | None) -> Path:
     chosen = home or os.environ.get("FEATMEM_HOME") or platformdirs.user_config_path("featmem")
-    return Path(chosen).expanduser().absolute()
+    return user_path(chosen).absolute()
 
 
 def _given(passphrase: Passphrase) -> str | None:

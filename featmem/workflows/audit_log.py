@@ -1,12 +1,11 @@
 """`audit log`, and checking its export without the memory."""
 
-from pathlib import Path
-
 from featmem.audit import log, log_export
 from featmem.audit.log import Log, LogFilter, Moment
 from featmem.audit.log_export import LogCheck
 from featmem.errors import explained
 from featmem.memory.memory import Memory, PathLike, vault_of, viewing
+from featmem.paths import user_path
 from featmem.vault.check import checked_log
 from featmem.workflows.outputs import output_path, save
 
@@ -41,5 +40,5 @@ def audit_log(
 
 def audit_check_log(file: PathLike, *, memory_id: str, checkpoint: str | None = None) -> LogCheck:
     """Check an exported log, with no memory and no key. A failure is in the result, not raised."""
-    with explained(f"read {file}"), Path(file).expanduser().open("rb") as lines:
+    with explained(f"read {file}"), user_path(file).open("rb") as lines:
         return log_export.check_export(lines, memory_id, checkpoint)

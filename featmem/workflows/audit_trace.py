@@ -9,6 +9,7 @@ from featmem.errors import UsageError
 from featmem.memory.contents import Contents
 from featmem.memory.memory import Memory, PathLike, viewing
 from featmem.memory.selection import select_file, select_patient
+from featmem.paths import user_path
 from featmem.workflows.outputs import output_path
 from featmem.workflows.tables import Row, table_file
 
@@ -39,7 +40,7 @@ def audit_trace(
         raise UsageError("Give exactly one of --patient, --file, --record and --model.")
     if issuer is not None and patient is None:
         raise UsageError("--issuer says who issued a patient id. Give it with --patient.")
-    source = None if file is None else Path(file).expanduser()
+    source = None if file is None else user_path(file)
     path = None if out is None else output_path(memory, out, [source])
     with viewing(memory) as contents:
         lineage = Lineage(contents)

@@ -13,6 +13,7 @@ from featmem.errors import DamagedError, InputError, explained
 from featmem.memory import erasure, restoration, sharing
 from featmem.memory.contents import Changes, Contents
 from featmem.memory.memory import Memory, PathLike, note_read, vault_of, viewing
+from featmem.paths import user_path
 from featmem.vault.backup import (
     check_backup_folders,
     newest_sighting,
@@ -140,7 +141,7 @@ def _reading_backup(folder: PathLike) -> Iterator[None]:
 
 
 def _absolute(path: PathLike) -> Path:
-    return Path(path).expanduser().absolute()
+    return user_path(path).absolute()
 
 
 def _read_receipt(path: Path, memory_id: str) -> Json:

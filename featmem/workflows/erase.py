@@ -11,6 +11,7 @@ from featmem.memory.erasure import Erasure
 from featmem.memory.memory import Memory, PathLike, changing, vault_of, viewing
 from featmem.memory.pseudonyms import file_hash
 from featmem.memory.selection import FileContent, Target
+from featmem.paths import user_path
 from featmem.workflows import lessons
 from featmem.workflows.progress import Progress, silent
 
@@ -34,7 +35,7 @@ def erase(
 
     The erasure is committed before relearning starts. If that is interrupted, `update` finishes it.
     """
-    content = None if file is None else file_content(Path(file).expanduser(), memory)
+    content = None if file is None else file_content(user_path(file), memory)
     target = Target(patient, issuer, content, site, episode, all)
     if dry_run:
         with viewing(memory) as contents:

@@ -12,6 +12,7 @@ from featmem.memory.arrays import Rows
 from featmem.memory.catalog import targets
 from featmem.memory.contents import Contents
 from featmem.memory.memory import Memory, PathLike, note_read, viewing
+from featmem.paths import user_path
 from featmem.workflows.outputs import check_output
 from featmem.workflows.progress import Progress, silent
 
@@ -30,7 +31,7 @@ def export(memory: Memory, out: PathLike, *, progress: Progress = silent) -> Exp
 
     It is not encrypted, and no later erasure reaches it. The export is logged.
     """
-    target = Path(out).expanduser()
+    target = user_path(out)
     with viewing(memory) as contents:
         rows, result = _choose(contents, target)
         note_read(memory, contents, "export", rows)
@@ -41,7 +42,7 @@ def export(memory: Memory, out: PathLike, *, progress: Progress = silent) -> Exp
 def foresee_export(memory: Memory, path: Path) -> ExportResult:
     """What `export` would do, or its refusal, before a person is asked to confirm."""
     with viewing(memory) as contents:
-        return _choose(contents, path.expanduser())[1]
+        return _choose(contents, user_path(path))[1]
 
 
 def _choose(contents: Contents, path: Path) -> tuple[Rows, ExportResult]:

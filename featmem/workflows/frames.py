@@ -18,6 +18,7 @@ from featmem.imaging.reader import ImageFile, open_image
 from featmem.imaging.sources import Source, find_sources
 from featmem.memory.memory import PathLike
 from featmem.memory.pseudonyms import file_hash
+from featmem.paths import user_path
 from featmem.workflows.overlap import in_threads
 
 Paths = PathLike | Iterable[PathLike]
@@ -91,7 +92,7 @@ def _name_set(names: str | Collection[str]) -> set[str]:
 
 def path_list(paths: Paths) -> list[Path]:
     given = [paths] if isinstance(paths, str | os.PathLike) else paths
-    return [Path(path).expanduser() for path in given]
+    return [user_path(path) for path in given]
 
 
 def gather(paths: Paths) -> list[Source]:

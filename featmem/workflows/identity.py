@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from featmem.errors import UsageError, explained
+from featmem.paths import user_path
 from featmem.vault.holders import fingerprint
 from featmem.vault.identity import Identity, Passphrase, find_home
 from featmem.vault.vault import load_keyring
@@ -39,7 +40,7 @@ def introduce(
     identity = find_identity()
     if not identity.exists():
         identity.create_or_unlock(passphrase, no_passphrase=no_passphrase)
-    pinned = pinned or _about_to_join(memory.expanduser(), identity.public)
+    pinned = pinned or _about_to_join(user_path(memory), identity.public)
     if pinned:
         identity.pin(pinned)
     return Introduction(identity.public, fingerprint(identity.public), str(identity.path), pinned)

@@ -2,11 +2,11 @@
 
 import time
 from contextlib import ExitStack, closing
-from pathlib import Path
 
 import numpy as np
 
 from featmem.memory.memory import Memory, PathLike, changing, vault_of, viewing
+from featmem.paths import user_path
 from featmem.workflows.class_warnings import split_warnings
 from featmem.workflows.cluster import ClusterReader, choose_cluster
 from featmem.workflows.features import FeatureReader
@@ -51,7 +51,7 @@ def ingest(
     options = LabelOptions(labels, key_column, label_column, patient_column, patient_from, split)
     choice = FrameChoice(str(frames), modality, view)
     cluster = choose_cluster(memory.recipe, ray, ray_workers, device, dry_run=dry_run)
-    report_path = None if report is None else Path(report).expanduser()
+    report_path = None if report is None else user_path(report)
     sources = gather(paths)
     if report_path:
         check_table(report_path, REPORT_HEADER, memory, sources, options.sheet)

@@ -1,11 +1,11 @@
 """`init`: a new memory, and an identity if there is none."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from featmem.errors import UsageError
 from featmem.memory.contents import About, Changes
 from featmem.memory.memory import Memory, PathLike
+from featmem.paths import user_path
 from featmem.recipe import Recipe, check_window
 from featmem.vault.identity import Identity, Passphrase, find_home
 from featmem.vault.log import Event
@@ -40,16 +40,16 @@ def init(
     """
     if not site.strip():
         raise UsageError("--site is empty. Give the name of your hospital or department.")
-    folder, identity = Path(path).expanduser().absolute(), Identity(find_home(home))
+    folder, identity = user_path(path).absolute(), Identity(find_home(home))
     if identity.home.resolve().is_relative_to(folder.resolve()):
         raise UsageError("The key must not lie inside the memory. Set FEATMEM_HOME elsewhere.")
     check_vacant(folder)
     check_window(window)
-    weights_file = Path(weights).expanduser() if weights else None
+    weights_file = user_path(weights) if weights else None
     module = None if isinstance(backbone, str) else backbone
     recipe = None if outside is None else Recipe.outside(*outside)
     if like is not None:
-        theirs = read_like(Path(like).expanduser())
+        theirs = read_like(user_path(like))
         check_agrees(theirs, backbone, weights_file, tap, size, window, multi_label, recipe)
         recipe, multi_label = theirs.recipe, multi_label or bool(theirs.multi_label)
     for_images = (backbone, weights, tap, size, window)

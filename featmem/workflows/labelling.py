@@ -22,6 +22,7 @@ from featmem.memory.contents import Contents
 from featmem.memory.memory import PathLike
 from featmem.memory.pseudonyms import normal_id
 from featmem.memory.records import SPLITS
+from featmem.paths import user_path
 from featmem.wording import count_of, first_few
 from featmem.workflows.frames import Frame, read_headers
 
@@ -56,11 +57,7 @@ class LabelOptions:
 
     @property
     def sheet(self) -> Path | None:
-        return (
-            None
-            if self.labels in (None, "folders", "none")
-            else Path(self.labels or "").expanduser()
-        )
+        return None if self.labels in (None, "folders", "none") else user_path(self.labels or "")
 
     def read_sheet(self, contents: Contents) -> Sheet | None:
         if self.sheet is None:

@@ -8,6 +8,7 @@ from pathlib import Path
 from featmem.errors import UsageError, explained
 from featmem.imaging.sources import is_memory
 from featmem.memory.memory import Memory, PathLike, vault_of
+from featmem.paths import user_path
 from featmem.vault import disk
 from featmem.vault.sealing import Json
 
@@ -31,7 +32,7 @@ def check_output(path: Path, inputs: Iterable[Path | str | None] = ()) -> None:
 
 
 def output_path(memory: Memory, out: PathLike, inputs: Iterable[Path | None] = ()) -> Path:
-    path = Path(out).expanduser()
+    path = user_path(out)
     with explained(f"write {path}"):
         check_output(path, [*inputs, vault_of(memory).identity.path])
         if path.is_file():
@@ -63,7 +64,7 @@ def spare_inputs(out: Path | None, *inputs: Path | None) -> None:
     """For inputs that no workflow sees, such as the file with the only copy of a passphrase."""
     if out:
         with explained(f"write {out}"):
-            check_output(out.expanduser(), inputs)
+            check_output(user_path(out), inputs)
 
 
 def check_receipt_file(path: Path) -> None:

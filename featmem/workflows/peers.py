@@ -17,6 +17,7 @@ from featmem.memory.contents import Contents
 from featmem.memory.memory import Memory, PathLike, changing, viewing
 from featmem.memory.peers import Account
 from featmem.memory.sharing import Peer
+from featmem.paths import user_path
 from featmem.vault.log import Event
 from featmem.workflows.outputs import output_path, save
 
@@ -43,7 +44,7 @@ def peer_add(memory: Memory, name: str, card: PathLike, *, fingerprint: str | No
 
     Anyone can write a card. Get its `fingerprint` from that site by another way than the file.
     """
-    name, given = name.strip(), read_card(Path(card).expanduser())
+    name, given = name.strip(), read_card(user_path(card))
     with changing(memory) as changes:
         _check_new_peer(changes, name, given, fingerprint)
         peers = changes.peers
@@ -70,7 +71,7 @@ def peer_add(memory: Memory, name: str, card: PathLike, *, fingerprint: str | No
 
 def foresee_peer(memory: Memory, name: str, card: Path, fingerprint: str | None) -> Card:
     """The card that `peer_add` would trust, or its refusal, before a person is asked to confirm."""
-    given = read_card(card.expanduser())
+    given = read_card(user_path(card))
     with viewing(memory) as contents:
         _check_new_peer(contents, name.strip(), given, fingerprint)
     return given

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 
 from featmem.imaging.sources import Source
 from featmem.memory.memory import Memory, PathLike, viewing
+from featmem.paths import user_path
 from featmem.workflows.class_warnings import recall_warnings
 from featmem.workflows.features import FeatureReader
 from featmem.workflows.frames import (
@@ -78,7 +78,7 @@ def predict(
 ) -> PredictResult:
     """Classify the images below `paths`, sorted by file, and write a CSV to `out` if given."""
     choice, sources = FrameChoice(str(frames), modality, view), gather(paths)
-    path = None if out is None else Path(out).expanduser()
+    path = None if out is None else user_path(out)
     if path:
         check_table(path, _FIRST_COLUMNS, memory, sources)
     with viewing(memory) as contents:

@@ -15,6 +15,7 @@ from featmem.imaging.failures import Failed, Skipped
 from featmem.imaging.picture import Picture
 from featmem.imaging.sources import Source
 from featmem.memory.memory import PathLike
+from featmem.paths import user_path
 from featmem.recipe import check_window
 from featmem.workflows.frames import (
     FRAMES_LEFT_OUT,
@@ -63,7 +64,7 @@ def preview(
     if size not in _SIZES:
         raise UsageError(f"--size must be from {_SIZES[0]} to {_SIZES[-1]} pixels.")
     check_window(window)
-    choice, folder = FrameChoice(str(frames), modality, view), _real(Path(out).expanduser())
+    choice, folder = FrameChoice(str(frames), modality, view), _real(user_path(out))
     if os.access(folder, os.F_OK) and not folder.is_dir():
         raise UsageError(f"{out} is a file. Give --out a folder for the previews.")
     given = path_list(paths)

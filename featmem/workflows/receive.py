@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
@@ -16,6 +15,7 @@ from featmem.memory import erasure, id_sets, sharing
 from featmem.memory.contents import Changes
 from featmem.memory.memory import Memory, PathLike, changing, vault_of
 from featmem.memory.peers import Account
+from featmem.paths import user_path
 from featmem.vault.log import Event
 from featmem.vault.sealing import Json
 from featmem.workflows import lessons
@@ -67,7 +67,7 @@ def receive(
     `rename` maps the peer's class names to this memory's, and holds for its later bundles.
     `unblock` admits records that were erased here, but never those that the peer erased.
     """
-    path = Path(file).expanduser()
+    path = user_path(file)
     if relearn:
         lessons.check_device(device)
     with explained(f"read {path}"):

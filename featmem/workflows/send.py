@@ -17,6 +17,7 @@ from featmem.memory.contents import Changes, Contents
 from featmem.memory.memory import Memory, PathLike, changing, viewing
 from featmem.memory.peers import Account
 from featmem.memory.records import State
+from featmem.paths import user_path
 from featmem.vault import disk
 from featmem.vault.log import Event
 from featmem.workflows.outputs import check_output
@@ -55,7 +56,7 @@ def send(
     Every bundle also carries today's labels, and all erasures and confirmations that the peer is
     owed. Pictures can be rebuilt from a map tap's features.
     """
-    path = Path(out).expanduser()
+    path = user_path(out)
     with changing(memory) as changes:
         peer, rows = _choose(changes, to, path, all=all, erasures_only=erasures_only)
         dropped = 0 if erasures_only else _unsendable(changes, peer, all=all)
@@ -96,7 +97,7 @@ def send(
 def foresee_send(memory: Memory, to: str, out: Path, *, all: bool) -> tuple[str, int]:
     """The peer's name and the number of records, or the refusal, before a person confirms."""
     with viewing(memory) as contents:
-        peer, rows = _choose(contents, to, out.expanduser(), all=all, erasures_only=False)
+        peer, rows = _choose(contents, to, user_path(out), all=all, erasures_only=False)
     return peer.name, len(rows)
 
 

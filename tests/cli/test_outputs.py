@@ -51,6 +51,15 @@ def test_a_stray_argument_is_not_echoed_since_it_may_be_a_patients_id(cli):
     assert "P003" not in outcome.out + outcome.err
 
 
+def test_a_tilde_is_the_home_folder_only_where_it_names_one(taught, tmp_path, monkeypatch):
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path))
+    Path("~$findings.xlsx").write_text("Excel's lock file")
+    result = taught("predict", "~/images", "~$findings.xlsx", "--out", "~$out.csv", "--json").json
+    assert (result["predicted"], result["skipped"]) == (6, 1)
+    assert Path("~$out.csv").exists()
+
+
 def test_the_memory_beside_the_images_is_not_read(taught):
     result = taught("ingest", ".", "--json").json
     assert (result["duplicate"], result["skip_reasons"]) == (6, {"a featmem memory": 1})
