@@ -8,7 +8,7 @@ from pathlib import Path
 from featmem.errors import DamagedError, InputError, explained
 from featmem.memory.contents import About, Contents
 from featmem.recipe import Recipe, foreign_recipe
-from featmem.vault.compatibility import FORMAT
+from featmem.vault.compatibility import FORMAT, NewerFormatError
 from featmem.vault.holders import PrivateKeys, is_signed, parse_public
 from featmem.vault.sealing import Json, canonical, context, sha256
 
@@ -53,7 +53,7 @@ def read_card(path: Path) -> Card:
     """The card in a file. Its signature shows that it is whole, not whose it is."""
     fields = _fields(path)
     if fields.get("format") != FORMAT:
-        raise InputError(f"The card {path} has a format that is unknown here. Upgrade featmem.")
+        raise NewerFormatError(f"The card {path} has a format that is unknown here")
     if not is_signed("card", fields, [fields.get("signer", "")]):
         raise DamagedError(f"The card {path} was altered. Ask its site for a new one.")
     try:

@@ -17,6 +17,7 @@ from featmem.workflows.labelling import Labeller, LabelOptions, sheet_warnings
 from featmem.workflows.predict import classify
 from featmem.workflows.progress import Progress, silent
 from featmem.workflows.scoring import Answers, ModelLoader, held_out_rows, scorable
+from featmem.workflows.status import stored_scores
 
 
 @dataclass(frozen=True)
@@ -170,4 +171,4 @@ def _overlap_warnings(
 
 def _over_versions(contents: Contents, last: Version) -> Continual:
     versions = (version for version in contents.models.versions() if version.number <= last.number)
-    return continual([Scores.from_json(version.scores) for version in versions if version.scores])
+    return continual([scores for version in versions if (scores := stored_scores(version))])

@@ -38,10 +38,10 @@ def check_table(
     """A table may replace an earlier one that begins with `header`, but no source and no image."""
     with explained(f"write {path}"):
         check_output(path, [sheet, vault_of(memory).identity.path])
-        if path.is_file() and not head_of(path).startswith(",".join(header).encode()):
+        head = head_of(path) if path.is_file() else b""
+        if head and not head.startswith(",".join(header).encode()):
             check_replaceable(path)
-            if path.stat().st_size:
-                check_output(path, (s.name for s in sources if s.relative.name == path.name))
+            check_output(path, (s.name for s in sources if s.relative.name == path.name))
 
 
 @contextmanager
